@@ -1,0 +1,19 @@
+"""Apply an explainer to its own output until nothing changes, and see whether the decision survives."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from fpray.errors import JobError, RunError
+
+if TYPE_CHECKING:
+    from fpray.api import Run, Traced, check, open, run, trace, train
+
+__version__ = "0.1.0"
+__all__ = ["JobError", "Run", "RunError", "Traced", "check", "open", "run", "trace", "train"]
+
+
+def __getattr__(name: str) -> Any:
+    # Lazy, so that `fpray --help` and a worker that needs one family import only what they use.
+    if name in __all__:
+        return getattr(import_module("fpray.api"), name)
+    raise AttributeError(f"module 'fpray' has no attribute {name!r}")

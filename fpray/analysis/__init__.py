@@ -1,0 +1,1 @@
+"""The queries that `fpray sql` runs by name."""

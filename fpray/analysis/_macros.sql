@@ -1,0 +1,20 @@
+-- Defined in every connection, for these queries and for yours.
+
+-- Wilson's 95% interval for k successes in n trials. Unlike mean ± 2 errors, it is right near 0 and 1.
+CREATE MACRO wilson(k, n, side) AS
+    (k + 1.959964 ^ 2 / 2 + side * 1.959964 * sqrt(k * (n - k) / nullif(n, 0) + 1.959964 ^ 2 / 4))
+    / (n + 1.959964 ^ 2);
+
+-- Aggregates over a boolean. They leave NULL out, and so every error row.
+CREATE MACRO rate(flag) AS avg(flag::INTEGER);
+CREATE MACRO rate_low(flag) AS
+    CASE WHEN bool_or(flag) THEN wilson(count_if(flag), count(flag), -1) WHEN count(flag) > 0 THEN 0 END;
+CREATE MACRO rate_high(flag) AS
+    CASE WHEN NOT bool_and(flag) THEN wilson(count_if(flag), count(flag), 1) WHEN count(flag) > 0 THEN 1 END;
+
+-- Half the width of a mean's 95% interval, from Student's t by the Cornish-Fisher series.
+CREATE MACRO student(df) AS
+    CASE WHEN df = 1 THEN 12.706205 WHEN df = 2 THEN 4.302653 WHEN df > 2 THEN
+        1.959964 + 2.372271 / df + 2.822499 / df ^ 2 + 2.555850 / df ^ 3 + 1.589534 / df ^ 4
+    END;
+CREATE MACRO margin(x) AS student(count(x) - 1) * stddev_samp(x) / sqrt(count(x));

@@ -1,0 +1,20 @@
+-- Results by class: the label, or the first prediction where an input has no label.
+WITH classed AS (
+    SELECT experiment, coalesce(label, prediction) AS class, label, prediction, preserved, certified, final_size, error
+    FROM traces
+)
+SELECT
+    name,
+    class,
+    classes[class + 1] AS class_name,
+    count(*) AS inputs,
+    count(error) AS errors,
+    rate(prediction = label) AS accuracy,
+    rate(preserved) AS preserved,
+    rate(certified) AS certified,
+    rate_low(certified) AS certified_low,
+    rate_high(certified) AS certified_high,
+    avg(final_size) AS final_size
+FROM classed JOIN experiments USING (experiment)
+GROUP BY position, name, class, classes
+ORDER BY position, class;

@@ -1,0 +1,153 @@
+import shlex
+import sys
+from importlib.resources import files
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import fpray
+from fpray.cli.output import Format, write, write_records
+from fpray.errors import JobError, RunError
+
+if TYPE_CHECKING:
+    from fpray.api import Run
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+Job = Annotated[str, Argument(metavar="JOB", help="A job file.")]
+RunFolder = Annotated[str, Argument(metavar="RUN", help="A run folder.")]
+Out = Annotated[str, Option(metavar="FOLDER", help="Where results go. Give the same one again to resume.")]
+Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a key of the job. Repeatable.")]
+Workers = Annotated[int | None, Option(min=1, metavar="N", help="The most workers at a time. By default one a core.")]
+Address = Annotated[str | None, Option(help="Join this Ray cluster, instead of starting one on this machine.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Delete the folder's results that this job doesn't have.")]
+Form = Annotated[Format, Option("--format", help="How to print the results.")]
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"fpray {fpray.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def about(
+    version: Annotated[bool, Option("--version", callback=_version, is_eager=True, help="Print the version.")] = False,
+) -> None:
+    """Apply an explainer to its own output until nothing changes, and see whether the decision survives."""
+
+
+@app.command()
+def demo(
+    out: Out = "runs/demo",
+    set: Set = None,
+    workers: Workers = None,
+    overwrite: Overwrite = False,
+    form: Form = Format.TABLE,
+) -> None:
+    """Run LIME, SHAP, LRP and a random explainer on shipped data."""
+    job = str(files("fpray.demo") / "demo.yaml")
+    run(job, out, set, workers, None, overwrite, form)
+    folder = shlex.quote(out)
+    print(
+        "\npreserved: the class survived every step. certified: it did, and the recursion ended at a fixed\n"
+        "point with something left. In brackets, 95% intervals. An explainer has to beat `random`.\n\n"
+        "Try next:\n"
+        f"  fpray show {folder} 0          one image's steps\n"
+        f"  fpray sql {folder} by-class    or outcomes, first-violation, table1, or any SQL\n"
+        f"  fpray run {shlex.quote(job)} --set explainer.keep=mass --out runs/mass",
+        file=sys.stderr,
+    )
+
+
+@app.command()
+def run(
+    job: Job,
+    out: Out,
+    set: Set = None,
+    workers: Workers = None,
+    address: Address = None,
+    overwrite: Overwrite = False,
+    form: Form = Format.TABLE,
+) -> None:
+    """Run a job, or resume it, and print its summary."""
+    _print(
+        fpray.run(job, out, set=_overrides(set), workers=workers, address=address, overwrite=overwrite), "summary", form
+    )
+
+
+@app.command()
+def check(job: Job, set: Set = None, form: Form = Format.TABLE) -> None:
+    """Validate a job and try its models, without running it."""
+    write_records(fpray.check(job, set=_overrides(set)), form)
+
+
+@app.command()
+def status(run: RunFolder, form: Form = Format.TABLE) -> None:
+    """Say how far each experiment of a run has come."""
+    write_records(fpray.open(run).status(), form)
+
+
+@app.command()
+def sql(
+    run: RunFolder,
+    query: Annotated[str, Argument(metavar="QUERY", help="SQL text, a .sql file, or a name such as summary.")],
+    form: Form = Format.TABLE,
+) -> None:
+    """Query the views experiments, traces and steps."""
+    _print(_open(run), query, form)
+
+
+@app.command()
+def show(run: RunFolder, input_id: Annotated[int, Argument(metavar="INPUT_ID")], form: Form = Format.TABLE) -> None:
+    """Print one input's steps in every experiment."""
+    from fpray.cli.show import show_input
+
+    show_input(fpray.open(run), input_id, form)
+
+
+@app.command()
+def train(
+    job: Job,
+    out: Out,
+    set: Set = None,
+    workers: Workers = None,
+    address: Address = None,
+    overwrite: Overwrite = False,
+    form: Form = Format.TABLE,
+) -> None:
+    """Train a model, or a sweep of them, into a model folder."""
+    cards = fpray.train(job, out, set=_overrides(set), workers=workers, address=address, overwrite=overwrite)
+    write_records([{"model": folder} | card["measured"] for folder, card in cards.items()], form)
+
+
+def _overrides(assignments: list[str] | None) -> dict[str, Any]:
+    from fpray.job.file import parse_assignments
+
+    return parse_assignments(assignments or [])
+
+
+def _open(location: str) -> "Run":
+    run = fpray.open(location)
+    if not run.finished:
+        print(f"{location} is unfinished: these are the inputs committed so far.", file=sys.stderr)
+    return run
+
+
+def _print(run: "Run", query: str, form: Format) -> None:
+    from fpray.store.views import QUERY_ERRORS
+
+    try:
+        if (relation := run.sql(query)) is not None:
+            batches = relation.to_arrow_reader(10_000)
+            rows = (row for batch in batches for row in zip(*(c.to_pylist() for c in batch.columns), strict=True))
+            # The first rows are fetched before anything is printed, so that a query that fails prints nothing.
+            write(relation.columns, chain(list(islice(rows, 1)), rows), form)
+    except QUERY_ERRORS as error:
+        if isinstance(error, BrokenPipeError):
+            raise
+        if damaged := run.damaged():
+            raise RunError(f"{run.folder}/{damaged[0]} is damaged. Run the job again to make it anew.") from error
+        raise JobError(f"the query failed: {error}") from error

@@ -1,0 +1,1 @@
+"""Ray, and nothing else knows of it: starting or joining it, reading shards, and working on them."""

@@ -1,0 +1,189 @@
+"""Keep the workers busy with a bounded window of shards, and find the input that a failure is due to."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple
+
+import ray
+from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
+from ray.util.queue import Queue
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from fpray.cluster.worker import Order, Shards, pack, run_task
+from fpray.errors import JobError, RunError, describe
+from fpray.work import Row, Work
+
+ATTEMPTS = 3
+"""For a single input. A larger shard is tried twice whole, and then by halves."""
+HOPELESS = 4
+"""Inputs of one unit that fail in a row, with none succeeding, before the fault is taken to be the job's."""
+
+
+class Done(NamedTuple):
+    key: str
+    ids: range
+    result: Any
+    ran_on: dict[str, Any]
+
+
+class Failed(NamedTuple):
+    """One input that its worker did not survive, or raised an exception on, in every attempt."""
+
+    key: str
+    row: Row
+    cause: str
+
+
+class Progress(NamedTuple):
+    key: str
+    share: float
+
+
+@dataclass
+class Unit:
+    """Work, with its parcels in the object store for as long as any of its shards is in hand."""
+
+    work: Work
+    reader: Any
+    load: Any
+    start: Any
+    options: dict[str, Any]
+    proven: bool = False
+    doubts: list[Failed] = field(default_factory=list)
+    """Failures before its first success: the inputs' fault, or the job's?"""
+
+
+@dataclass(frozen=True)
+class Shard:
+    unit: Unit
+    ids: range
+    rows: Any
+    attempt: int = 1
+
+
+class Scheduler:
+    def __init__(self, workers: int | None, embedded: bool) -> None:
+        self.workers, self.embedded = workers, embedded
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+        self.reader: Any = (
+            ray.remote(Shards)
+            .options(num_cpus=0, max_restarts=-1, max_task_retries=ATTEMPTS, scheduling_strategy=here)
+            .remote()
+        )
+        # For GPU tasks Ray's default is one call a process, which would load the model for every shard.
+        self.task = ray.remote(max_calls=0, max_retries=0)(run_task)
+        self.mail: Queue | None = None
+        self.ready: deque[Shard] = deque()
+        self.running: dict[Any, Shard] = {}
+        self.unproven: dict[str, Unit] = {}
+
+    def execute(self, works: Iterable[Work]) -> Iterator[Done | Failed | Progress | None]:
+        """Every input once, in `Done` or `Failed`. None, now and then, lets the caller do its own chores."""
+        shards = self._shards(works)
+        try:
+            while self._submit(shards):
+                finished, _ = ray.wait(list(self.running), timeout=0.5)
+                for reference in finished:
+                    events = self._collect(reference, self.running.pop(reference))
+                    self._submit(shards)
+                    yield from events
+                yield from self.mail.get_nowait_batch(self.mail.size()) if self.mail is not None else ()
+                yield None
+            for unit in self.unproven.values():
+                yield from unit.doubts
+        finally:
+            for reference in self.running if not self.embedded else ():
+                ray.cancel(reference, force=True)
+
+    def cores(self) -> int:
+        """Of the largest node."""
+        return int(max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]))
+
+    def _shards(self, works: Iterable[Work]) -> Iterator[Shard]:
+        model_key = load = None
+        for work in works:
+            if work.model_key != model_key:
+                model_key, load = work.model_key, pack(work.load)
+            if work.whole and self.mail is None:
+                self.mail = Queue(actor_options={"num_cpus": 0})
+            unit = Unit(work, pack(work.reader), load, pack(work.start), self._options(work))
+            for ids in work.shards:
+                yield self._read(unit, ids)
+
+    def _read(self, unit: Unit, ids: range, attempt: int = 1) -> Shard:
+        return Shard(unit, ids, self.reader.read.remote(unit.work.key, unit.reader, ids), attempt)
+
+    def _options(self, work: Work) -> dict[str, Any]:
+        have, wanted = ray.cluster_resources(), work.resources
+        needs = {"CPU": wanted.cpus or 1, "GPU": min(1, have.get("GPU", 0)) if wanted.gpus is None else wanted.gpus}
+        for name, amount in needs.items():
+            if self.embedded and amount > (there := have.get(name, 0)):
+                raise JobError(f"resources.{name.lower()}s: a worker asks for {amount:g}; this machine has {there:g}.")
+        return {"num_cpus": needs["CPU"], "num_gpus": needs["GPU"]}
+
+    def _submit(self, shards: Iterator[Shard]) -> bool:
+        """Fill the free workers, read ahead for the next ones, and say whether anything is left."""
+        while True:
+            self.ready.extend(islice(shards, max(0, len(self.running) + 1 - len(self.ready))))
+            if not self.ready or len(self.running) >= self._width(self.ready[0].unit):
+                return bool(self.running)
+            shard = self.ready.popleft()
+            unit, work = shard.unit, shard.unit.work
+            report = partial(_post, self.mail, work.key) if work.whole else None
+            order = Order(work.key, work.model_key, unit.options["num_cpus"], report)
+            self.running[self.task.options(**unit.options).remote(order, unit.load, unit.start, shard.rows)] = shard
+
+    def _width(self, unit: Unit) -> int:
+        if self.workers:
+            return self.workers
+        return max(1, int(ray.cluster_resources().get("CPU", 0) // unit.options["num_cpus"]))
+
+    def _collect(self, reference: Any, shard: Shard) -> list[Done | Failed]:
+        unit = shard.unit
+        try:
+            result, ran_on = ray.get(reference)
+        except RayError as error:
+            return self._failed(shard, error)
+        doubts, unit.doubts, unit.proven = unit.doubts, [], True
+        self.unproven.pop(unit.work.key, None)
+        return [*doubts, Done(unit.work.key, shard.ids, result, ran_on)]
+
+    def _failed(self, shard: Shard, error: RayError) -> list[Done | Failed]:
+        unit, ids = shard.unit, shard.ids
+        try:
+            rows = ray.get(shard.rows)
+        except RayError as unread:
+            raise RunError(f"The data could not be read. {_cause(unread)}") from None
+        if isinstance(getattr(error, "cause", None), RunError | JobError):
+            raise RunError(_cause(error)) from None
+        if isinstance(error, OutOfMemoryError):
+            raise RunError("The machine ran out of memory. Run again with fewer --workers.") from None
+
+        if shard.attempt < (ATTEMPTS if len(ids) == 1 or unit.work.whole else 2):
+            self.ready.appendleft(replace(shard, attempt=shard.attempt + 1))
+        elif unit.work.whole:
+            raise RunError(f"The work failed {ATTEMPTS} times. {_cause(error)}") from None
+        elif len(ids) > 1:
+            halves = (ids[len(ids) // 2 :], ids[: len(ids) // 2])
+            self.ready.extendleft(self._read(unit, half, attempt=2) for half in halves)
+        elif unit.proven:
+            return [Failed(unit.work.key, rows[0], _cause(error))]
+        else:
+            self.unproven[unit.work.key] = unit
+            unit.doubts.append(Failed(unit.work.key, rows[0], _cause(error)))
+            if len(unit.doubts) >= HOPELESS:
+                raise RunError(f"Each of the first {HOPELESS} inputs failed: {_cause(error)}") from None
+        return []
+
+
+def _post(mail: Any, key: str, share: float) -> None:
+    mail.actor.put_nowait.remote(Progress(key, share))
+
+
+def _cause(error: RayError) -> str:
+    if not isinstance(error, RayTaskError):
+        return "the input crashed its worker"
+    return str(error.cause) if isinstance(error.cause, RunError | JobError) else describe(error.cause)

@@ -1,0 +1,96 @@
+"""What runs in Ray's processes: a reader beside the driver, and work on a shard anywhere."""
+
+import gc
+import pickle
+import platform
+from collections.abc import Callable
+from functools import cache
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any, NamedTuple
+
+import numpy as np
+import ray
+from numpy.typing import NDArray
+
+from fpray.errors import JobError
+from fpray.work import Reader, Row, progress
+
+LIBRARIES = ("fpray", "torch", "numpy", "pillow", "scikit-image", "captum", "shap", "lime", "transformers", "ray")
+Parcel = NDArray[np.uint8]
+"""Pickled bytes. Ray hands an array over without a copy, so a worker that has it cached pays nothing."""
+
+
+def pack(value: Any) -> Any:
+    try:
+        return ray.put(np.frombuffer(ray.cloudpickle.dumps(value), np.uint8))
+    except (TypeError, pickle.PicklingError, RuntimeError) as error:
+        raise JobError(f"model.source: the model can't be sent to the workers: {error}") from error
+
+
+class Shards:
+    """An actor that cuts sources into shards. It opens one at a time, and keeps its place in it."""
+
+    def __init__(self) -> None:
+        self.key = ""
+        self.reader: Reader
+
+    def read(self, key: str, parcel: Parcel, ids: range) -> list[Row]:
+        if key != self.key:
+            self.reader, self.key = pickle.loads(parcel.data), key
+        return self.reader.read(ids)
+
+
+class Order(NamedTuple):
+    key: str
+    model_key: str
+    threads: int
+    report: Callable[[float], None] | None
+
+
+class Bench:
+    """A process's model, and the work set up on it. Both last until other work needs their room."""
+
+    def __init__(self) -> None:
+        self.key = self.model_key = ""
+        self.model: Any = None
+        self.process: Any = None
+
+    def run(self, order: Order, load: Parcel, start: Parcel, rows: list[Row]) -> tuple[Any, dict[str, Any]]:
+        import torch
+
+        torch.set_num_threads(order.threads)
+        device = "cuda" if ray.get_gpu_ids() else "cpu"
+        if order.model_key + device != self.model_key:
+            self.key = self.model_key = ""
+            self.model = self.process = None
+            gc.collect()
+            self.model, self.model_key = pickle.loads(load.data)(device), order.model_key + device
+        if order.key != self.key:
+            self.key, self.process = "", None
+            self.process, self.key = pickle.loads(start.data)(self.model), order.key
+        if order.report:
+            progress.set(order.report)
+        return self.process(rows), provenance(device)
+
+
+BENCH = Bench()
+
+
+def run_task(order: Order, load: Parcel, start: Parcel, rows: list[Row]) -> tuple[Any, dict[str, Any]]:
+    # Ray pickles a task with the globals that it names, which would give it a bench of its own.
+    from fpray.cluster import worker
+
+    return worker.BENCH.run(order, load, start, rows)
+
+
+@cache
+def provenance(device: str) -> dict[str, Any]:
+    import torch
+
+    versions = {"python": platform.python_version()}
+    for library in LIBRARIES:
+        try:
+            versions[library] = version(library)
+        except PackageNotFoundError:
+            continue
+    return {"device": torch.cuda.get_device_name() if device == "cuda" else device, "versions": versions}

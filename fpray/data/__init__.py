@@ -1,0 +1,1 @@
+"""From a job's `data` block to numbered rows, read on demand."""

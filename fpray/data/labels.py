@@ -1,0 +1,65 @@
+"""From the data's labels to the model's classes. Labels that can't be matched are refused."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from fpray.data.source import Source
+from fpray.errors import JobError, nearest
+from fpray.work import Row
+
+
+def number_names(names: Iterable[str]) -> tuple[dict[str, int], list[str] | None]:
+    """A number for each label that is text, and the names in order. "10" is class 10, not a name."""
+    ordered = sorted(set(names))
+    if all(name.strip().isdecimal() for name in ordered):
+        return {name: int(name) for name in ordered}, None
+    return {name: number for number, name in enumerate(ordered)}, ordered
+
+
+class Relabelled(Source):
+    """A source whose labels are the model's class numbers."""
+
+    def __init__(self, source: Source, numbers: Mapping[int, int]) -> None:
+        self.source, self.numbers, self.columns = source, numbers, source.columns
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def read(self, ids: Sequence[int]) -> list[Row]:
+        return [
+            row._replace(columns=row.columns | {"label": self.numbers.get(row.columns["label"])})
+            for row in self.source.read(ids)
+        ]
+
+
+def match_labels(source: Source, labels: set[int], n_classes: int, classes: Sequence[str] | None) -> Source:
+    """The source with the model's numbering, given the labels that occur and the model's classes."""
+    if source.classes and classes:
+        _check_range(labels, len(source.classes), "the data's named classes")
+        known = {_plain(name): number for number, name in enumerate(classes)}
+        strangers = [name for name in source.classes if _plain(name) not in known]
+        if not strangers:
+            return Relabelled(source, {i: known[_plain(name)] for i, name in enumerate(source.classes)})
+        raise JobError(
+            f"data.source: the model has no class named `{strangers[0]}`. {nearest(strangers[0], classes)} "
+            "Rename the label, or give the model's classes the data's names in `model.classes`."
+        )
+    if source.classes and not source.numbered:
+        raise JobError(
+            f"model.classes: the labels are names, and the model's {n_classes} outputs have none. List them "
+            f"in the order of the outputs, as in `model.classes: [{', '.join(source.classes[:20])}]`."
+        )
+    _check_range(labels, n_classes, "the model's classes")
+    return source
+
+
+def _check_range(labels: set[int], n_classes: int, whose: str) -> None:
+    if strays := sorted(label for label in labels if not 0 <= label < n_classes):
+        raise JobError(
+            f"data.source: the label {strays[-1]} is not one of {whose}, 0 to {n_classes - 1}. "
+            "Check that the data and the model belong together."
+        )
+
+
+def _plain(name: str) -> str:
+    """A folder can't be called "T-shirt/top", so only letters and digits count."""
+    return "".join(character for character in name.casefold() if character.isalnum()) or name

@@ -1,0 +1,29 @@
+"""Inputs that the caller already holds."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fpray.data.source import Source, class_number
+from fpray.errors import JobError
+from fpray.work import Row
+
+
+def as_array(values: Any) -> np.ndarray[Any, Any]:
+    return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+
+
+class InMemory(Source):
+    def __init__(self, inputs: Any, labels: Any) -> None:
+        labels = [None] * len(inputs) if labels is None else as_array(labels).ravel().tolist()
+        if not len(inputs) or len(labels) != len(inputs):
+            raise JobError(f"There are {len(inputs)} inputs and {len(labels)} labels.")
+        self.inputs, self.labels = inputs, [class_number(label) for label in labels]
+        self.columns = {"label": int}
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def read(self, ids: Sequence[int]) -> list[Row]:
+        return [Row(i, self.inputs[i], {"label": self.labels[i]}) for i in ids]

@@ -1,0 +1,110 @@
+"""What every source of inputs offers, and what can be learnt from one in a single pass."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple, Self
+
+import numpy as np
+
+from fpray.errors import JobError, RunError, nearest
+from fpray.work import Columns, Row
+
+CHUNK = 256
+"""Rows held at a time by a pass over a source."""
+
+
+class Source(ABC):
+    """Numbered rows. A source is light enough to pickle until it is read."""
+
+    columns: Columns
+    """The types of each row's `columns`: ours, or Arrow's."""
+    classes: Sequence[str] | None = None
+    """The names that its labels number, if it has names."""
+    numbered: bool = True
+    """Are the labels' numbers the data's own, or just the alphabetical order of `classes`?"""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def read(self, ids: Sequence[int]) -> list[Row]:
+        """The rows at these positions, which must rise."""
+
+    def scan(self, ids: Sequence[int]) -> Iterator[Row]:
+        for start in range(0, len(ids), CHUNK):
+            yield from self.read(ids[start : start + CHUNK])
+
+
+class Survey(NamedTuple):
+    digest: str
+    labels: set[int]
+
+
+def survey(rows: Iterable[Row]) -> Survey:
+    """A hash of the rows' content, whatever file holds them, and the labels that occur."""
+    digest, labels = hashlib.sha256(), set()
+    for row in rows:
+        if isinstance(row.input, np.ndarray):
+            form, content = f"{row.input.dtype}{row.input.shape}", row.input.tobytes()
+        else:
+            form, content = "", row.input if isinstance(row.input, bytes) else repr(row.input).encode()
+        digest.update(f"{row.id} {form} {len(content)} {row.columns!r}".encode())
+        digest.update(content)
+        labels.add(row.columns.get("label"))
+    return Survey(digest.hexdigest(), {label for label in labels if label is not None})
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    """A file as it was when the run began, so that a later version never joins the same results."""
+
+    path: str
+    stamp: tuple[int, int] | None
+
+    @classmethod
+    def at(cls, path: str | Path) -> Self:
+        try:
+            stat = Path(path).stat()
+        except OSError:
+            return cls(str(path), None)
+        return cls(str(path), (stat.st_size, stat.st_mtime_ns))
+
+    def check(self) -> None:
+        if File.at(self.path) != self:
+            raise RunError(f"{self.path} changed while the run was reading it. Run the job again.")
+
+    def open(self) -> BinaryIO:
+        self.check()
+        return Path(self.path).open("rb")
+
+
+def find_column(role: str, names: Sequence[str], renamed: dict[str, str], *usual: str) -> str | None:
+    """The column that plays `role`: the one the job names, or one with a usual name in any case."""
+    if role in renamed:
+        if renamed[role] not in names:
+            hint = nearest(renamed[role], names)
+            raise JobError(f"data.columns.{role}: the data has no column `{renamed[role]}`. {hint}")
+        return renamed[role]
+    by_lower_case = {name.lower(): name for name in names} | {name: name for name in names}
+    return next((by_lower_case[name] for name in (role, *usual) if name in by_lower_case), None)
+
+
+def need_column(role: str, names: Sequence[str], renamed: dict[str, str], *usual: str) -> str:
+    if (name := find_column(role, names, renamed, *usual)) is None:
+        raise JobError(
+            f"data.source: there is no `{role}` column, only: {', '.join(names)}. "
+            f"Name it with `data.columns: {{{role}: NAME}}`."
+        )
+    return name
+
+
+def class_number(value: Any) -> int | None:
+    """A numeric label as a class. NaN and -1 (Hugging Face's mark) mean that there is none."""
+    if value is None or value != value or value == -1:
+        return None
+    if value != int(value):
+        raise JobError(f"data.source: the label {value} is not a whole number. Labels must be classes.")
+    return int(value)

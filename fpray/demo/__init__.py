@@ -1,0 +1,1 @@
+"""The job, images and model of `fpray demo`."""

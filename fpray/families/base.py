@@ -1,0 +1,86 @@
+"""What a family is to the rest of fpray: settings that turn themselves into a plan."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from fpray.data.settings import Data
+from fpray.settings import Resources, Settings, setting
+from fpray.work import Columns, Record, Row
+
+if TYPE_CHECKING:
+    from fpray.data.source import Source
+
+T = TypeVar("T")
+
+
+@dataclass
+class Workspace:
+    """What the experiments of a job share while they are planned."""
+
+    folder: Path = field(default_factory=Path.cwd)
+    """Where relative paths start."""
+    made: dict[Hashable, Any] = field(default_factory=dict)
+
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        if key not in self.made:
+            self.made[key] = make()
+        return self.made[key]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """One experiment, checked and ready to run anywhere."""
+
+    settings: "Job"
+    """With every default that depends on the data or the model filled in."""
+    source: "Source"
+    n_inputs: int
+    shard_size: int
+    """It follows from the job alone, so that every run puts the same inputs in a batch."""
+    digests: dict[str, str]
+    """Hashes of what the settings only point to, at least `data` and `model`."""
+    load: Callable[[str], Any]
+    start: Callable[[Any], Callable[[list[Row]], Any]]
+    """As in `Work`."""
+    columns: dict[str, Columns] = field(default_factory=dict)
+    """The family's own columns, by table."""
+    facts: Record = field(default_factory=dict)
+    """For the `experiments` view, or a model's card."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job(Settings):
+    """One point of a job file's sweep. Nothing here imports torch until `plan` is called."""
+
+    kind: str
+    name: str | None = setting(None, identity=False)
+    """What tables call the experiment. By default, the values that its case and the sweep gave it."""
+    data: Data
+    seed: int = setting(0, ge=0, lt=2**32)
+    resources: Resources = setting(Resources(), identity=False)
+
+    def locate(self, folder: Path) -> None:
+        """Refuse at once a job whose files are missing."""
+
+    def plan(self, workspace: Workspace) -> Plan:
+        """Open the data, build the model, and try them."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecursionJob(Job):
+    max_steps: int = setting(100, ge=1)
+    """The most applications of the explainer, counting the last, which shows that nothing changes."""
+    max_errors: float = setting(0.01, identity=False, ge=0, le=1)
+    """The share of an experiment's inputs that may be errors before the run counts as failed."""
+
+    def plan_in_memory(self, model: Any, inputs: Any, labels: Any) -> Plan:
+        """The plan for a model and inputs that the caller holds."""
+        raise NotImplementedError
+
+
+class Family(NamedTuple):
+    job: type[RecursionJob]
+    training: type[Job] | None = None

@@ -1,0 +1,105 @@
+"""Layer-wise relevance propagation (Bach et al., 2015), starting from the target's logit."""
+
+import copy
+import warnings
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+
+from fpray.errors import JobError, describe
+from fpray.families.features.explainers.base import Explainer, OneByOne, Query
+from fpray.families.features.explainers.rules import NoRule, Rules
+
+
+class Lrp(Explainer):
+    def scores(self, query: Query) -> Tensor:
+        x = query.x
+        return query.cut.pool(x * self.model.gradients(x, query.target, self.forward))
+
+    def forward(self, x: Tensor) -> Tensor:
+        with Rules(self.settings.rule, self.settings.epsilon, self.settings.gamma):
+            return self.model.net(x)
+
+    def check(self, query: Query) -> None:
+        super().check(query)
+        inside: list[str] = []
+        hooks = []
+        for name, layer in self.model.net.named_modules():
+            title = f"`{name}` ({type(layer).__name__})" if name else type(layer).__name__
+            hooks.append(layer.register_forward_pre_hook(lambda *_, title=title: inside.append(title)))
+            hooks.append(layer.register_forward_hook(lambda *_: inside.__delitem__(-1)))
+        try:
+            self.scores(query)
+        except NoRule as error:
+            raise JobError(
+                f"explainer.name: LRP's {self.settings.rule} rule is not defined for `{error}` in {inside[-1]}. "
+                "`integrated-gradients`, `shap` and `lime` work on this model."
+            ) from None
+        finally:
+            for hook in hooks:
+                hook.remove()
+
+
+class SplitSigns(nn.Module):
+    """Each channel as two that are never negative. captum's z+ and gamma are right only for those."""
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.dim = dim
+
+    def forward(self, x: Tensor) -> Tensor:
+        return _with_negatives(x, self.dim).relu()
+
+
+def _with_negatives(x: Tensor, dim: int) -> Tensor:
+    dim %= x.ndim
+    return torch.stack([x, -x], dim + 1).flatten(dim, dim + 1)
+
+
+class CaptumLrp(OneByOne):
+    @cached_property
+    def net(self) -> nn.Module:
+        """The same function, in the form that captum takes."""
+        net = nn.Sequential(copy.deepcopy(self.model.net))
+        for parent in list(net.modules()):
+            for name, layer in list(parent.named_children()):
+                if hasattr(layer, "inplace"):
+                    vars(layer)["inplace"] = False
+                if isinstance(layer, nn.Flatten | nn.Identity):
+                    layer.unused = nn.Dropout()  # captum asks for no rule from a module with children.
+                if isinstance(layer, nn.Conv2d | nn.Linear) and self.settings.rule != "epsilon":
+                    layer.weight = nn.Parameter(_with_negatives(layer.weight, 1), requires_grad=False)
+                    setattr(parent, name, nn.Sequential(SplitSigns(-1 if isinstance(layer, nn.Linear) else 1), layer))
+        return net
+
+    def score(self, query: Query) -> Tensor:
+        from captum.attr import LRP
+        from captum.attr._core.lrp import SUPPORTED_LAYERS_WITH_RULES
+        from captum.attr._utils.lrp_rules import Alpha1_Beta0_Rule, EpsilonRule, GammaRule
+
+        # captum takes the rules off again after every call.
+        for layer in self.net.modules():
+            if isinstance(layer, SplitSigns):
+                vars(layer)["rule"] = EpsilonRule(1e-30)
+            elif type(layer) in SUPPORTED_LAYERS_WITH_RULES:
+                rule = EpsilonRule()
+                if isinstance(layer, nn.Conv2d | nn.Linear) and self.settings.rule != "epsilon":
+                    gamma = self.settings.gamma
+                    rule = Alpha1_Beta0_Rule(set_bias_to_zero=True) if gamma is None else GammaRule(gamma)
+                rule.STABILITY_FACTOR = self.settings.epsilon
+                vars(layer)["rule"] = rule
+        with warnings.catch_warnings(action="ignore"):
+            return query.cut.pool(LRP(self.net).attribute(query.x.requires_grad_(), query.target))[0]
+
+    def check(self, query: Query) -> None:
+        # captum sees only modules: past a residual `+` its relevance adds up to anything, with no warning.
+        tuned = Lrp(self.model, self.settings)
+        tuned.check(query)
+        fix = "Use `engine: tuned`."
+        try:
+            found, expected = self.scores(query), tuned.scores(query)
+        except (TypeError, RuntimeError) as error:
+            raise JobError(f"explainer.engine: captum's LRP fails on this model: {describe(error)} {fix}") from error
+        if (found - expected).abs().sum() > 0.05 * expected.abs().sum():
+            raise JobError(f"explainer.engine: captum's LRP misses operations outside this model's modules. {fix}")

@@ -1,0 +1,104 @@
+"""pydantic checks the settings; this words its first complaint as the key and the fix."""
+
+import json
+from dataclasses import fields, is_dataclass
+from functools import cache
+from typing import Any, get_args, get_type_hints
+
+from pydantic import TypeAdapter, ValidationError
+
+from fpray.errors import JobError, nearest
+from fpray.families import FAMILIES, family
+from fpray.families.base import Job
+
+adapter: Any = cache(TypeAdapter)
+
+
+def validate(point: dict[str, Any], training: bool) -> Job:
+    point = _without_nulls(point)
+    kind = point.get("kind", "features" if training else None)
+    if kind is None and "training" not in point:
+        raise JobError(f"kind: this key is required. Choose from: {', '.join(FAMILIES)}.")
+    if "training" in point and not training:
+        raise JobError("training: this is a job for `fpray train`.")
+    if "explainer" in point and training:
+        raise JobError("explainer: this is a job for `fpray run`.")
+    if not isinstance(kind, str) or kind not in FAMILIES:
+        raise JobError(f"kind: there is no kind `{kind}`. {nearest(str(kind), FAMILIES)}")
+    settings = family(kind).training if training else family(kind).job
+    if settings is None:
+        raise JobError(f"kind: there is nothing to train for `{kind}`.")
+    try:
+        # Strict, or `limit: true` would mean one input.
+        return adapter(settings).validate_json(json.dumps(point | {"kind": kind}), strict=True)
+    except ValidationError as error:
+        raise JobError(_explain(settings, error.errors())) from None
+
+
+def _without_nulls(tree: dict[str, Any]) -> dict[str, Any]:
+    """`null` takes a key out, which is how a case or `--set` gets a default back."""
+    return {k: _without_nulls(v) if isinstance(v, dict) else v for k, v in tree.items() if v is not None}
+
+
+def _explain(settings: type, errors: list[Any]) -> str:
+    # A misspelt key also leaves the right one missing; the misspelling is the cause.
+    error = min(errors, key=lambda e: e["type"] != "unexpected_keyword_argument")
+    path, owners, siblings = _locate(settings, error["loc"])
+    key, context, given = ".".join(path), error.get("ctx", {}), json.dumps(error["input"])
+    match error["type"]:
+        case "unexpected_keyword_argument":
+            if others := [_tag(other) for other in siblings if path[-1] in _types(other)]:
+                return (
+                    f"{key}: {_tag(owners[0])} has no such setting; it belongs to {' and '.join(others)}. "
+                    "In a sweep, give it to the right ones under `cases`."
+                )
+            known = [name for owner in owners for name in _types(owner)]
+            return f"{key}: unknown key. {nearest(path[-1], known + ['sweep', 'cases'] * (len(path) == 1))}"
+        case "missing":
+            return f"{key}: {'this key is required' if isinstance(error['input'], dict) else 'too few values'}."
+        case "union_tag_invalid" | "union_tag_not_found":
+            tag, tags = context.get("tag", ""), [_tag(sibling) for sibling in siblings]
+            return f"{key}.name: {f'there is no `{tag}`' if tag else 'this key is required'}. {nearest(tag, tags)}"
+        case "value_error":
+            return f"{key}: {context['error']}." if key else f"{context['error']}."
+        case "dataclass_type" | "dict_type":
+            inner = [name for block in _blocks(_types(owners[0]).get(path[-1])) for name in _types(block)]
+            example = f", as in `{path[-1]}: {{{inner[0]}: ...}}`" if inner else ""
+            return f"{key}: give keys and values{example}, not {given}."
+    choices = [e["msg"].removeprefix("Input should be ") for e in errors if _locate(settings, e["loc"])[0] == path]
+    if error["msg"].startswith("Input should be "):
+        return f"{key}: {given} should be {' or '.join(dict.fromkeys(choices))}."
+    return f"{key}: {given} won't do. {error['msg']}."
+
+
+def _locate(settings: type, location: tuple[Any, ...]) -> tuple[list[str], list[type], list[type]]:
+    """pydantic's location as a key, the blocks that could own its last part, and their alternatives."""
+    path: list[str] = []
+    blocks, owners, siblings = [settings], [settings], []
+    for part in location:
+        if len(blocks) > 1 and (tagged := [block for block in blocks if _tag(block) == part]):
+            blocks, siblings = tagged, blocks
+        elif blocks and isinstance(part, str):
+            path.append(part)
+            owners, blocks = blocks, _blocks(_types(blocks[0]).get(part))
+            siblings = siblings if owners[0] in siblings else []
+        elif blocks:
+            path.append(str(part))
+    return path, owners, blocks if len(blocks) > 1 else siblings
+
+
+@cache
+def _types(block: type) -> dict[str, Any]:
+    hints = get_type_hints(block)
+    return {field.name: hints[field.name] for field in fields(block)}
+
+
+def _blocks(annotation: Any) -> list[type]:
+    """The dataclasses in a type."""
+    if isinstance(annotation, type) and is_dataclass(annotation):
+        return [annotation]
+    return [block for inner in get_args(annotation) for block in _blocks(inner)]
+
+
+def _tag(block: type) -> str:
+    return str(next(iter(get_args(_types(block).get("name"))), ""))

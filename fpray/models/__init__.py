@@ -1,0 +1,1 @@
+"""Loading, fingerprinting and training the models that get explained."""

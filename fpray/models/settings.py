@@ -1,0 +1,75 @@
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from fpray.errors import JobError
+from fpray.settings import Settings, setting
+
+CARD, WEIGHTS = "model.json", "model.safetensors"
+"""The files of a model folder."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Normalize(Settings):
+    """The network receives `(image - mean) / std`. One value, or one for each channel."""
+
+    mean: tuple[float, ...] | float
+    std: tuple[float, ...] | float
+
+    def __post_init__(self) -> None:
+        if min(self.std if isinstance(self.std, tuple) else [self.std], default=0) <= 0:
+            raise ValueError("`std` must be above zero")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageModel(Settings):
+    source: str = setting(identity=False, min_length=1)
+    """A folder from `fpray train`, or `file.py:function`."""
+    input_shape: tuple[int, int, int] | None = None
+    """Channels, height and width. Needed with `file.py:function` only."""
+    normalize: Normalize | None = None
+    fit: Literal["resize", "crop", "pad"] | None = None
+    """How an image of another size is brought to `input_shape`. By default as in training, or `resize`."""
+    classes: tuple[str, ...] | None = None
+    """The names of the outputs, to match labels that are names."""
+    dtype: Literal["float32", "float64"] = "float32"
+    """`float64` shows whether a result hangs on rounding. Half precision changes nearly every mask."""
+
+    def __post_init__(self) -> None:
+        if self.input_shape and min(self.input_shape) < 1:
+            raise ValueError("`input_shape` must be above zero in every dimension")
+        if split_function(self.source) and not self.input_shape:
+            raise ValueError("a model from `file.py:function` needs `input_shape: [channels, height, width]`")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training(Settings):
+    epochs: int = setting(5, ge=1)
+    batch_size: int = setting(128, ge=1)
+    learning_rate: float | None = setting(None, gt=0)
+    """Adam's rate at the peak of the schedule. By default the architecture's own."""
+    test: str | None = setting(None, identity=False)
+    """The source on which accuracy is measured. By default the data's test split, or a held-out tenth."""
+    test_limit: int | None = setting(None, ge=1, identity=False)
+
+
+def split_function(source: str) -> tuple[str, str] | None:
+    """`nets.py:build` as its file and its function."""
+    found = re.fullmatch(r"(.+\.py):(\w+)", source)
+    return (found[1], found[2]) if found else None
+
+
+def locate_model(source: str, folder: Path, key: str = "model.source") -> Path:
+    """The Python file or the model folder that `source` names."""
+    function = split_function(source)
+    path = folder / Path(function[0] if function else source).expanduser()
+    if (path if function else path / CARD).is_file():
+        return path
+    if not path.exists():
+        problem = f"there is nothing at {path}. Paths start at the job file's folder"
+    elif path.suffix in (".pt", ".pth", ".pkl", ".ckpt", ".bin"):
+        problem = f"{path} is a pickle, and fpray never unpickles. Build the model in a function"
+    else:
+        problem = f"{path} is not a model folder"
+    raise JobError(f"{key}: {problem}. Give a folder from `fpray train`, or `file.py:function`.")

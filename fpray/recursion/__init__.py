@@ -1,0 +1,1 @@
+"""The one loop, its outcomes, and the verdict on a trace."""

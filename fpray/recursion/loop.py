@@ -1,0 +1,99 @@
+"""Definitions 2.2 and 2.3: apply an explainer to its own output, and name how that ends."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Generic, TypeVar
+
+from fpray.work import Failure
+
+State = TypeVar("State")
+
+
+class Outcome(StrEnum):
+    FIXED_POINT = "fixed_point"
+    UNCHANGED = "unchanged"
+    EMPTY = "empty"
+    CYCLE = "cycle"
+    DIVERGED = "diverged"
+    STEP_LIMIT = "step_limit"
+    ERROR = "error"
+
+
+class System(ABC, Generic[State]):
+    """What a family tells the loop about its states. A row is an input's position in the batch."""
+
+    @abstractmethod
+    def step(self, rows: Sequence[int], states: Sequence[State]) -> Sequence[State | Failure]:
+        """Explain, then support: the next state of each of these rows."""
+
+    def returned(self, path: Sequence[State], earlier: int) -> bool:
+        """Is the path's last state the state at `earlier` again?"""
+        return path[-1] == path[earlier]
+
+    def empty(self, state: State) -> bool:
+        """Is nothing left of the explanation?"""
+        return False
+
+    def diverged(self, path: Sequence[State]) -> bool:
+        """Has the path's last state left for good?"""
+        return False
+
+    def follow(self, path: Sequence[State]) -> bool:
+        """Is there more to see on this path, though it has diverged?"""
+        return False
+
+
+@dataclass
+class Trace(Generic[State]):
+    path: list[State]
+    """The input, then every new state. A state that comes back is not listed again."""
+    outcome: Outcome = Outcome.STEP_LIMIT
+    period: int | None = None
+    diverged_step: int | None = None
+    error: str | None = None
+
+    @property
+    def n_steps(self) -> int:
+        return len(self.path) - 1
+
+
+def recurse(system: System[State], starts: Sequence[State], max_steps: int) -> list[Trace[State]]:
+    """One trace for each start, from at most `max_steps` applications of the explainer."""
+    traces = [Trace([start]) for start in starts]
+    running = list(range(len(traces)))
+    for _ in range(max_steps):
+        if not running:
+            break
+        states = system.step(running, [traces[row].path[-1] for row in running])
+        running = [r for r, state in zip(running, states, strict=True) if _extend(system, traces[r], state)]
+    return traces
+
+
+def _extend(system: System[State], trace: Trace[State], state: State | Failure) -> bool:
+    """Add a state to a trace, and say whether the trace goes on."""
+    path = trace.path
+    if isinstance(state, Failure):
+        trace.outcome, trace.error = Outcome.ERROR, f"step {len(path)}: {state.cause}"
+        return False
+
+    path.append(state)
+    if trace.diverged_step is None and system.diverged(path):
+        trace.outcome, trace.diverged_step = Outcome.DIVERGED, trace.n_steps
+    if trace.diverged_step is not None:
+        return system.follow(path)
+
+    last = trace.n_steps
+    trace.period = next((p for p in range(1, last + 1) if system.returned(path, last - p)), None)
+    if trace.period is None:
+        return True
+
+    path.pop()
+    if trace.period > 1:
+        trace.outcome = Outcome.CYCLE
+    elif system.empty(path[-1]):
+        trace.outcome = Outcome.EMPTY
+    else:
+        trace.outcome = Outcome.FIXED_POINT if trace.n_steps else Outcome.UNCHANGED
+    return False

@@ -1,0 +1,1 @@
+"""The driver: from planned experiments, through the cluster, into a folder."""

@@ -1,0 +1,123 @@
+"""Run or resume a job: work out what its folder lacks, and commit that as it comes in."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from os import PathLike
+
+from fpray.cluster.start import connected
+from fpray.errors import JobError, RunError
+from fpray.families.base import RecursionJob
+from fpray.job.experiment import Experiment, differences
+from fpray.runner.progress import Meter
+from fpray.runner.tabulate import Tabulator
+from fpray.store.folder import Folder
+from fpray.store.manifest import MANIFEST, Entry, Manifest
+from fpray.store.schema import union
+from fpray.store.writer import Writer
+from fpray.work import Work
+
+
+@dataclass(frozen=True)
+class Options:
+    """How to run. None of it changes a result."""
+
+    workers: int | None = None
+    address: str | None = None
+    overwrite: bool = False
+    quiet: bool = False
+
+    def __post_init__(self) -> None:
+        if self.workers is not None and self.workers < 1:
+            raise JobError("--workers: give 1 or more.")
+
+
+def entry(experiment: Experiment) -> Entry:
+    plan = experiment.plan
+    return Entry(experiment.name, plan.n_inputs, experiment.identity, experiment.settings, plan.facts)
+
+
+def run_folder(out: str | PathLike[str]) -> Folder:
+    """A folder that is a run already, or that nobody else uses."""
+    folder = Folder(out)
+    if (held := folder.sizes()) and MANIFEST not in held:
+        raise JobError(f"--out: {folder} holds other files, such as {min(held)}. Choose a new or empty folder.")
+    return folder
+
+
+def run(experiments: Sequence[Experiment], folder: Folder, options: Options) -> None:
+    kind, meter = experiments[0].plan.settings.kind, Meter(options.quiet)
+    tabulators = {experiment.id: Tabulator.of(experiment) for experiment in experiments}
+    tables = dict.fromkeys(name for tabulator in tabulators.values() for name in tabulator.schemas)
+    schemas = {name: union(t.schemas[name] for t in tabulators.values() if name in t.schemas) for name in tables}
+    with folder.locked():
+        writer = Writer(folder, Manifest.read(folder) or Manifest(kind))
+        if not options.overwrite:
+            _refuse_changes(writer.manifest, experiments, folder)
+        for file in writer.adopt(kind, {experiment.id: entry(experiment) for experiment in experiments}, schemas):
+            meter.say(f"{folder}/{file} is damaged or missing. Its inputs will run again.")
+        if unfinished := [experiment for experiment in experiments if writer.manifest.missing(experiment.id)]:
+            _execute(unfinished, tabulators, writer, options, meter)
+        else:
+            meter.say(f"{folder} is finished: nothing to do.")
+    _refuse_errors(writer.manifest, experiments, folder)
+
+
+def _execute(
+    experiments: Sequence[Experiment], tabulators: dict[str, Tabulator], writer: Writer, options: Options, meter: Meter
+) -> None:
+    works = []
+    for experiment in experiments:
+        key, plan = experiment.id, experiment.plan
+        todo = shards(writer.manifest.missing(key), plan.shard_size)
+        start = partial(tabulators[key].around, plan.start)
+        works.append(Work(key, plan.source, todo, plan.settings.resources, plan.digests["model"], plan.load, start))
+        meter.add(key, experiment.name, writer.manifest.done(key), plan.n_inputs)
+
+    cpus = options.workers and options.workers * max(work.resources.cpus or 1 for work in works)
+    with connected(options.address, cpus) as embedded, meter:
+        from fpray.cluster.schedule import Done, Failed, Scheduler
+
+        try:
+            for event in Scheduler(options.workers, embedded).execute(works):
+                if isinstance(event, Done):
+                    writer.add(event.key, event.result, event.ran_on)
+                    meter.advance(event.key, len(event.ids))
+                elif isinstance(event, Failed):
+                    writer.add(event.key, tabulators[event.key].failure(event.row, event.cause), None)
+                    meter.advance(event.key, 1)
+                if writer.due:
+                    writer.flush()
+        finally:
+            writer.flush()
+
+
+def shards(gaps: list[range], size: int) -> Iterator[range]:
+    """Cut at multiples of `size`, so that a resumed run makes the batches that a whole one would."""
+    for gap in gaps:
+        for start in range(gap.start - gap.start % size, gap.stop, size):
+            yield range(max(start, gap.start), min(start + size, gap.stop))
+
+
+def _refuse_changes(manifest: Manifest, experiments: Sequence[Experiment], folder: Folder) -> None:
+    new = [experiment for experiment in experiments if experiment.id not in manifest.experiments]
+    ids = {experiment.id for experiment in experiments}
+    for key, old in manifest.experiments.items():
+        if key not in ids and manifest.done(key):
+            changes = min((differences(old.identity, experiment.identity) for experiment in new), key=len, default=[])
+            what = f"would change `{old.name}`: {'; '.join(changes)}" if changes else f"would drop `{old.name}`"
+            raise JobError(
+                f"--out: {folder} holds other results. This job {what}. "
+                "Choose another folder, or give --overwrite to delete the experiments that this job doesn't have."
+            )
+
+
+def _refuse_errors(manifest: Manifest, experiments: Sequence[Experiment], folder: Folder) -> None:
+    for experiment in experiments:
+        job, errors, inputs = (experiment.plan.settings, manifest.errors(experiment.id), experiment.plan.n_inputs)
+        assert isinstance(job, RecursionJob)
+        if errors / inputs > job.max_errors:
+            raise RunError(
+                f"{errors:,} of the {inputs:,} inputs of `{experiment.name}` are errors, more than max_errors "
+                f"({job.max_errors:g}). All results are kept. For the causes: fpray sql {folder} errors"
+            )

@@ -1,0 +1,67 @@
+"""From a family's records to an experiment's Arrow tables."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import pyarrow as pa
+
+from fpray.job.experiment import Experiment
+from fpray.recursion.verdict import STEPS, TRACES, error_row
+from fpray.store.manifest import EXPERIMENTS
+from fpray.store.schema import schema_of
+from fpray.store.writer import Result
+from fpray.work import Columns, Row, Tables
+
+KEYS: Columns = {"experiment": str, "input_id": int}
+
+
+@dataclass(frozen=True)
+class Tabulator:
+    experiment: str
+    schemas: dict[str, pa.Schema]
+    renamed: dict[str, str]
+    """What `traces` calls each of the data's columns."""
+
+    @classmethod
+    def of(cls, experiment: Experiment) -> Self:
+        plan = experiment.plan
+        columns = {name: KEYS | own for name, own in plan.columns.items()}
+        traces = TRACES | columns.get("traces", {})
+        # SQL ignores case, and `traces` is mostly joined with `experiments`.
+        taken = {*traces, *EXPERIMENTS, "control"} - {"label"}
+        renamed = {}
+        for name in plan.source.columns:
+            renamed[name] = name
+            while renamed[name].lower() in taken:
+                renamed[name] = f"data_{renamed[name]}"
+            taken.add(renamed[name].lower())
+        traces |= {renamed[name]: kind for name, kind in plan.source.columns.items()}
+        columns |= {"traces": traces, "steps": STEPS | columns.get("steps", {})}
+        columns["controls"] = KEYS | {"control": str} | traces | columns.get("controls", {})
+        return cls(experiment.id, {name: schema_of(own) for name, own in columns.items()}, renamed)
+
+    def __call__(self, rows: list[Row], tables: Tables) -> Result:
+        given = {row.id: {self.renamed[name]: value for name, value in row.columns.items()} for row in rows}
+        if sorted(trace["input_id"] for trace in tables["traces"]) != list(given):
+            raise AssertionError("a family must give exactly one trace for each input")
+        arrow = {}
+        for name, records in tables.items():
+            for record in records:
+                record["experiment"] = self.experiment
+                record.update(given[record["input_id"]] if name in ("traces", "controls") else {})
+            if records:
+                records.sort(key=lambda record: record["input_id"])
+                arrow[name] = pa.Table.from_pylist(records, self.schemas[name])
+        errors = sum(trace.get("error") is not None for trace in tables["traces"])
+        return Result(range(rows[0].id, rows[-1].id + 1), arrow, errors)
+
+    def failure(self, row: Row, cause: str) -> Result:
+        return self([row], {"traces": [error_row(row.id, cause)]})
+
+    def around(
+        self, start: Callable[[Any], Callable[[list[Row]], Tables]], model: Any
+    ) -> Callable[[list[Row]], Result]:
+        """A plan's `start`, with the conversion done where the work is, and not by the driver."""
+        process = start(model)
+        return lambda rows: self(rows, process(rows))

@@ -1,0 +1,41 @@
+"""How settings are declared: as plain dataclasses, which `job/` validates with pydantic."""
+
+from dataclasses import MISSING, dataclass, field, fields, is_dataclass
+from typing import Any, ClassVar
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    __pydantic_config__: ClassVar[dict[str, Any]] = {"extra": "forbid", "allow_inf_nan": False}
+
+
+def setting(default: Any = MISSING, *, identity: bool = True, **rules: Any) -> Any:
+    """A field with pydantic's `rules`, such as `ge=1`.
+
+    `identity=False` keeps it out of an experiment's id: it says how to run, or where to find
+    something whose content is hashed instead.
+    """
+    return field(default=default, metadata={"identity": identity, **rules})
+
+
+def identity(settings: Any) -> Any:
+    """The settings that decide results, as nested dictionaries.
+
+    Unset ones are left out, so that a new optional setting changes no existing id.
+    """
+    if isinstance(settings, list | tuple):
+        return [identity(item) for item in settings]
+    if not is_dataclass(settings):
+        return settings
+    values = {f.name: getattr(settings, f.name) for f in fields(settings) if f.metadata.get("identity", True)}
+    return {name: identity(value) for name, value in values.items() if value is not None}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resources(Settings):
+    """What one worker reserves."""
+
+    cpus: int | None = setting(None, ge=1)
+    """Cores, and so threads. By default one for a recursion; training shares all among its models."""
+    gpus: float | None = setting(None, ge=0, le=1)
+    """A GPU or a fraction of one. By default one if the cluster has any."""

@@ -1,0 +1,14 @@
+# All 10,000 Fashion-MNIST test images through LRP's three rules.
+#   fpray run jobs/fashion-lrp.yaml --out runs/fashion-lrp
+kind: features
+data:
+  source: fashion-mnist     # downloaded once
+model:
+  source: ../fpray/demo/small-cnn
+explainer:
+  name: lrp
+cases:
+  - {name: epsilon}
+  - {name: gamma, explainer.rule: gamma}
+  # z+ is never negative, so `keep: positive` would remove nothing.
+  - {name: z+, explainer.rule: z+, explainer.keep: above-mean}
