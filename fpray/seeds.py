@@ -10,6 +10,11 @@ def derive(*parts: int | str | bytes) -> int:
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=4).digest())
 
 
+def input_seed(seed: int, input_id: int) -> int:
+    """The seed of one input's samples. No two inputs of an experiment share one."""
+    return (derive(seed) + input_id) % 2**32
+
+
 def sample_ids(total: int, count: int, seed: int, purpose: str) -> list[int]:
     """Up to `count` of the ids below `total`, in rising order."""
     # RandomState, unlike Generator, promises the same stream in every NumPy release.

@@ -9,6 +9,7 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 from unittest.mock import patch
 
 import psutil
@@ -36,6 +37,8 @@ def connected(address: str | None, cpus: int | None) -> Iterator[bool]:
             stack.enter_context(_closed())
         import ray
 
+        # Ray prints each worker's death to standard output, which is for results. The scheduler deals with them.
+        stack.enter_context(patch("ray._private.worker.print_to_stdstream", lambda *args, **kwargs: None))
         if threading.current_thread() is threading.main_thread():
             stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
         stack.callback(ray.shutdown)
@@ -51,8 +54,13 @@ def connected(address: str | None, cpus: int | None) -> Iterator[bool]:
 @contextmanager
 def _closed() -> Iterator[None]:
     """Keep a Ray that starts within this block on loopback, and to ourselves."""
-    # Without the first, Ray finds its address by routing to a public one, and listens on every interface.
-    environment = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    environment = {
+        # Or Ray finds its address by routing to a public one, and listens on every interface.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        # Or its agents outlive a killed driver by a minute.
+        "RAY_enable_pipe_based_agent_to_parent_health_check": "1",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    }
     from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     with (

@@ -14,7 +14,7 @@ from fpray.families.features.system import Masking
 from fpray.models.classifier import Classifier
 from fpray.recursion.loop import Outcome, recurse
 from fpray.recursion.verdict import error_row, judge, record
-from fpray.seeds import derive
+from fpray.seeds import input_seed
 from fpray.work import Columns, Failure, Row, Tables
 
 COLUMNS: dict[str, Columns] = {
@@ -65,7 +65,7 @@ class Experiment:
         return cut(pixels, self.model.inputs, self.job.explainer, self.mean)
 
     def _trace(self, ids: Sequence[int], batch: Cut, target: Tensor, tables: Tables) -> None:
-        system = Masking(self.explainer, batch, target, [derive(self.job.seed, i) for i in ids])
+        system = Masking(self.explainer, batch, target, [input_seed(self.job.seed, i) for i in ids])
         traces = recurse(system, list(batch.live().numpy()), self.job.max_steps)
         observed = system.observe([trace.path for trace in traces])
         for row, (input_id, trace, steps) in enumerate(zip(ids, traces, observed, strict=True)):

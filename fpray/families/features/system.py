@@ -1,7 +1,8 @@
 """The recursion on masks: one step of it, and what is observed of a state."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,6 +26,7 @@ class Masking(System[Mask]):
     target: Tensor
     """The prediction for each original image. It stays the target, whatever is predicted later."""
     seeds: Sequence[int]
+    memory: dict[int, Any] = field(default_factory=dict)
 
     def step(self, rows: Sequence[int], states: Sequence[Mask]) -> list[Mask | Failure]:
         following: list[Mask | Failure] = list(states)
@@ -34,7 +36,7 @@ class Masking(System[Mask]):
         index = torch.tensor([rows[i] for i in asked])
         cut, live = self.cut[index], torch.from_numpy(np.stack([states[i] for i in asked]))
         seeds = [self.seeds[rows[i]] for i in asked]
-        scores = self.explainer.scores(Query(cut, live.to(cut.x.device), self.target[index], seeds))
+        scores = self.explainer.scores(Query(cut, live.to(cut.x.device), self.target[index], seeds, self.memory))
         live[:, : cut.width] = keep(scores, live[:, : cut.width], cut.n_features.cpu(), self.explainer.settings)
         # NaN is not above zero: unchecked, it would pass for convergence to the empty mask.
         for i, mask, finite in zip(asked, live.numpy(), scores.isfinite().all(1).tolist(), strict=True):

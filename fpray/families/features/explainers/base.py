@@ -1,6 +1,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -21,6 +21,8 @@ class Query:
     target: Tensor
     seeds: Sequence[int]
     """One for each input and the same at every step, which makes a sampling explainer a function."""
+    memory: dict[int, Any] = field(default_factory=dict)
+    """By seed, what an explainer cares to remember from an input's previous step."""
 
     @property
     def x(self) -> Tensor:
@@ -29,7 +31,7 @@ class Query:
     def singly(self) -> Iterator["Query"]:
         for i in range(len(self.seeds)):
             row, cut = slice(i, i + 1), self.cut[i : i + 1]
-            yield Query(cut, self.masks[row, : cut.width], self.target[row], self.seeds[row])
+            yield Query(cut, self.masks[row, : cut.width], self.target[row], self.seeds[row], self.memory)
 
 
 @dataclass

@@ -24,13 +24,21 @@ class Lime(OneByOne):
         # The draw that lime makes, with the untouched image first.
         z = np.random.RandomState(query.seeds[0]).randint(0, 2, (self.settings.samples, query.cut.width))
         z[0] = 1
-        # Samples that differ only in features that are already gone are the same image.
-        masks = z.astype(bool) & query.masks.cpu().numpy()
-        packed = np.packbits(masks, axis=1)
-        _, first, same_as = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_index=True, return_inverse=True)
-        batches = torch.from_numpy(masks[first]).to(query.masks.device).split(self.model.batch_size)
-        y = torch.cat([self.probabilities(query.cut.support(batch)) for batch in batches])
-        return self.regress(torch.from_numpy(z).double(), y[same_as, int(query.target)])
+        y = self.responses(query, z.astype(bool) & query.masks.cpu().numpy())
+        return self.regress(torch.from_numpy(z).double(), y)
+
+    def responses(self, query: Query, masks: np.ndarray) -> Tensor:
+        """The target's probability under each mask.
+
+        Samples that differ only in features that are gone are one image, within a step and across steps.
+        """
+        known = query.memory.setdefault(query.seeds[0], {})
+        keys = [bytes(row) for row in np.packbits(masks, axis=1)]
+        if new := {key: i for i, key in enumerate(keys) if key not in known}:
+            batches = torch.from_numpy(masks[list(new.values())]).to(query.masks.device).split(self.model.batch_size)
+            found = torch.cat([self.probabilities(query.cut.support(batch)) for batch in batches])
+            known.update(zip(new, found[:, int(query.target)].tolist(), strict=True))
+        return torch.tensor([known[key] for key in keys], dtype=torch.float64)
 
     def probabilities(self, x: Tensor) -> Tensor:
         # In float32 a confident model gives exactly 1 for every sample, and every score would be zero.

@@ -1,0 +1,35 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from fpray.cluster.start import connected
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def ray_cluster():
+    """One real, embedded Ray, which `fpray.run` joins. Tests of its start and end use a process of their own."""
+    environment = dict(os.environ)
+    with connected(None, 2):
+        # What the start set is for Ray's processes, which have it by now, and not for those that tests start.
+        for name in os.environ.keys() - environment.keys():
+            del os.environ[name]
+        yield
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    if not (folder := os.environ.get("FPRAY_REFERENCE_DATA")):
+        pytest.skip("FPRAY_REFERENCE_DATA is not set")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def fashion_idx():
+    if not (folder := Path("/usr/share/datasets/fashion-mnist")).is_dir():
+        pytest.skip("Debian's dataset-fashion-mnist is not installed")
+    return folder

@@ -1,0 +1,109 @@
+"""What many tests share: the demo's data and model, and the command in a process of its own."""
+
+import io
+import json
+import subprocess
+import sys
+import time
+from contextlib import redirect_stderr, redirect_stdout
+from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+
+import fpray.demo
+from fpray.cli import main
+from fpray.models.architectures import small_cnn
+
+ROOT = Path(__file__).parents[1]
+DEMO = Path(fpray.demo.__file__).parent
+IMAGES, MODEL = DEMO / "fashion-mnist-1000.parquet", DEMO / "small-cnn"
+FPRAY = [sys.executable, "-m", "fpray"]
+
+
+@cache
+def _fashion():
+    table = pq.read_table(IMAGES).to_pydict()
+    return np.stack([Image.open(io.BytesIO(png)) for png in table["image"]]), np.array(table["label"])
+
+
+def pixels(n):
+    """The first images as uint8, and their labels."""
+    return _fashion()[0][:n].copy(), _fashion()[1][:n].copy()
+
+
+def images(n):
+    return torch.from_numpy(pixels(n)[0] / 255).float()[:, None]
+
+
+def demo_net():
+    net = small_cnn((1, 28, 28), 10)
+    net.load_state_dict(load_file(MODEL / "model.safetensors"))
+    return net.eval()
+
+
+def encoded(image, form="PNG", **options):
+    buffer = io.BytesIO()
+    (image if isinstance(image, Image.Image) else Image.fromarray(image)).save(buffer, form, **options)
+    return buffer.getvalue()
+
+
+def job(limit=20, data=IMAGES, **changes):
+    """A features job on the demo's files."""
+    return {
+        "kind": "features",
+        "data": {"source": str(data), "limit": limit},
+        "model": {"source": str(MODEL)},
+        "explainer": {"name": "lrp"},
+    } | changes
+
+
+def saved(job, folder):
+    (folder / "job.yaml").write_text(json.dumps(job))
+    return folder / "job.yaml"
+
+
+def records(results, query):
+    return results.sql(query).to_arrow_table().to_pylist()
+
+
+def assert_same_tables(found, expected):
+    """Discrete columns exactly, and floats up to rounding."""
+    for query in ("FROM traces ORDER BY experiment, input_id", "FROM steps ORDER BY experiment, input_id, step"):
+        left, right = found.sql(query).to_arrow_table(), expected.sql(query).to_arrow_table()
+        assert left.schema == right.schema and len(left) == len(right) > 0
+        for field in left.schema:
+            if field.type == "double":
+                np.testing.assert_allclose(left[field.name], right[field.name], rtol=1e-4, atol=1e-6)
+            else:
+                assert left[field.name].equals(right[field.name]), field.name
+
+
+def command(*arguments):
+    """`fpray ...` in this process."""
+    out, err = io.StringIO(), io.StringIO()
+    argv = ["fpray", *map(str, arguments)]
+    with patch.object(sys, "argv", argv), redirect_stdout(out), redirect_stderr(err), pytest.raises(SystemExit) as end:
+        main()
+    return SimpleNamespace(code=end.value.code, out=out.getvalue(), err=err.getvalue())
+
+
+def spawn(*arguments, **options):
+    """`fpray ...` as the leader of a new process group, as a shell would start it."""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen([*FPRAY, *map(str, arguments)], start_new_session=True, **pipes, **options)
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return found

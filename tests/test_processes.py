@@ -1,0 +1,77 @@
+"""The command as a process: killed, interrupted, and watched for what it leaves behind or reaches for."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+
+import psutil
+import pytest
+from support import FPRAY, assert_same_tables, job, saved, spawn, wait_for
+
+import fpray
+
+SLOW = job(64, explainer={"name": "integrated-gradients", "samples": 150})
+
+
+def done(folder):
+    return sum(row["done"] for row in fpray.open(folder).status()) if (folder / "run.json").exists() else 0
+
+
+def gone(processes):
+    def alive(process):
+        try:
+            return process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    return not any(map(alive, processes))
+
+
+def test_killed_and_interrupted_runs_end_as_an_uninterrupted_one(ray_cluster, tmp_path):
+    path, out = saved(SLOW, tmp_path), tmp_path / "run"
+    for end, status in ((signal.SIGKILL, -signal.SIGKILL), (signal.SIGINT, 130)):
+        before = done(out)
+        driver = spawn("run", path, "--out", out, "--workers", 1)
+        wait_for(lambda before=before: done(out) > before)
+        family = psutil.Process(driver.pid).children(recursive=True)
+        # Ctrl-C goes to the whole group; a kill spares the rest, which must end by itself.
+        (os.killpg if end == signal.SIGINT else os.kill)(driver.pid, end)
+        assert "Traceback" not in driver.communicate()[1] and driver.returncode == status
+        assert family and wait_for(lambda family=family: gone(family)) and done(out) < 64
+
+    before = done(out)
+    driver = spawn("run", path, "--out", out, "--workers", 2)
+    family = set()
+
+    def busy_worker():
+        family.update(psutil.Process(driver.pid).children(recursive=True))
+        return next((p for p in family if not gone([p]) and p.name().startswith("ray::run_task")), None)
+
+    wait_for(busy_worker).kill()
+    assert driver.communicate()[0].startswith("name") and driver.returncode == 0
+    assert wait_for(lambda: gone(family))
+    assert_same_tables(fpray.open(out), fpray.run(SLOW, tmp_path / "whole"))
+
+
+def test_the_demo_stays_on_loopback_and_keeps_the_console_quiet(tmp_path):
+    if not (shutil.which("strace") and shutil.which("ip")) or subprocess.run(["unshare", "-n", "true"]).returncode:
+        pytest.skip("needs strace, ip and the right to make a network namespace")
+    # In a namespace with no way out, so that even a failure of this test reaches nobody.
+    sealed = ["unshare", "-n", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
+    watched = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,bind,sendto", "-o", tmp_path / "calls"]
+    result = subprocess.run(
+        [*sealed, *watched, *FPRAY, "demo", "--set", "data.limit=2"],
+        cwd=tmp_path,
+        env={"PATH": os.environ["PATH"], "HOME": str(tmp_path)},
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stderr
+    addresses = set(re.findall(r'inet_(?:addr\(|pton\(AF_INET6, )"([^"]+)', (tmp_path / "calls").read_text()))
+    assert addresses and addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    assert [line.split()[0] for line in result.stdout.splitlines()[2:]] == ["lime", "shap", "lrp", "random"]
+    progress, _, advice = result.stderr.partition("\n\n")
+    assert all(re.fullmatch(r"\[[\d:]+\] \w+: \d of 2.*", line) for line in progress.splitlines())
+    assert "fpray show runs/demo 0" in advice

@@ -1,0 +1,107 @@
+"""The named queries against scipy, and the commands that print results."""
+
+import csv
+import io
+import json
+
+import numpy as np
+import pytest
+from scipy import stats
+from support import command, job, records
+
+import fpray
+from fpray.store.views import named_queries
+
+
+@pytest.fixture(scope="module")
+def run(ray_cluster, tmp_path_factory):
+    return fpray.run(job(60, sweep={"explainer.name": ["lrp", "random"]}), tmp_path_factory.mktemp("run"))
+
+
+def column(run, name):
+    query = f"SELECT traces.{name} FROM traces JOIN experiments USING (experiment) WHERE name = 'lrp' ORDER BY input_id"
+    return run.sql(query).to_arrow_table()[0].to_pylist()
+
+
+def test_summary_and_table1(run):
+    summary, table1, steps = records(run, "summary")[0], records(run, "table1")[0], column(run, "n_steps")
+    for name in ("preserved", "certified"):
+        test = stats.binomtest(sum(column(run, name)), 60)
+        found = [summary[name], summary[f"{name}_low"], summary[f"{name}_high"]]
+        assert found == pytest.approx([test.statistic, *test.proportion_ci(method="wilson")])
+    assert (summary["steps"], summary["steps_margin"]) == pytest.approx(
+        (np.mean(steps), stats.t.ppf(0.975, 59) * stats.sem(steps))
+    )
+    assert (table1["features"], table1["self_consistency"]) == (784, summary["preserved"])
+    assert table1["final_size_sd"] == pytest.approx(np.std(column(run, "final_size"), ddof=1))
+
+
+@pytest.mark.parametrize(("k", "n"), [(0, 1), (0, 7), (7, 7), (1, 2), (1, 3), (2, 4), (3, 1000)])
+def test_intervals_at_the_edges(run, k, n):
+    query = f"SELECT rate_low(i < {k}), rate_high(i < {k}), margin(i) FROM range({n}) AS r(i)"
+    ((low, high, margin),) = run.sql(query).fetchall()
+    assert (low, high) == pytest.approx(stats.binomtest(k, n).proportion_ci(method="wilson"), abs=1e-6)
+    assert margin == (pytest.approx(stats.t.ppf(0.975, n - 1) * stats.sem(range(n)), rel=2e-3) if n > 1 else None)
+
+
+def test_breakdowns(run):
+    def lrp(query):
+        return [row for row in records(run, query) if row["name"] == "lrp"]
+
+    assert {row["outcome"]: row["share"] for row in lrp("outcomes")} == {"fixed_point": 1}
+    violations = column(run, "first_violation")
+    assert {row["step"]: row["inputs"] for row in lrp("first-violation")} == {
+        k: violations.count(k) for k in violations
+    }
+    labels, certified = np.array(column(run, "label")), np.array(column(run, "certified"))
+    assert [row["certified"] for row in lrp("by-class")] == pytest.approx(
+        [certified[labels == c].mean() for c in range(10)]
+    )
+    assert lrp("by-class")[9]["class_name"] == "Ankle boot"
+
+
+@pytest.mark.parametrize("name", ["summary", "table1", "outcomes", "by-class", "first-violation", "errors"])
+def test_the_formats_agree(run, name):
+    assert name in named_queries()
+    table, text, objects = (command("sql", run.folder, name, "--format", form).out for form in ("table", "csv", "json"))
+    rows = json.loads(objects)
+    assert [row["inputs"] for row in csv.DictReader(io.StringIO(text))] == [str(row["inputs"]) for row in rows]
+    assert len(table.splitlines()) == len(rows) + 2
+
+
+def test_text_stays_text(run):
+    query = "SELECT '=1+1' AS a, '-5' AS b, -5 AS c, chr(27) || '[2J[red]' AS d, 'inf'::DOUBLE AS e"
+    assert command("sql", run.folder, query, "--format", "csv").out.splitlines()[1].startswith("'=1+1,-5,-5,")
+    assert r"\x1b[2J[red]" in command("sql", run.folder, query).out
+    (row,) = json.loads(command("sql", run.folder, query, "--format", "json").out, parse_constant=None)
+    assert row == {"a": "=1+1", "b": "-5", "c": -5, "d": "\x1b[2J[red]", "e": "inf"}
+
+
+def test_a_query_from_a_file(run, tmp_path):
+    (tmp_path / "q.sql").write_text("-- é\r\nSELECT count(*) AS n FROM traces;\r\n", encoding="utf-8-sig")
+    assert json.loads(command("sql", run.folder, tmp_path / "q.sql", "--format", "json").out) == [{"n": 120}]
+
+
+def test_show_and_status(run):
+    steps = json.loads(command("show", run.folder, 3, "--format", "json").out)
+    assert [step["step"] for step in steps if step["name"] == "lrp"] == list(range(column(run, "n_steps")[3] + 1))
+    assert f"lrp: fixed_point after {column(run, 'n_steps')[3]} steps" in command("show", run.folder, 3).out
+    status = json.loads(command("status", run.folder, "--format", "json").out)
+    assert [(row["name"], row["state"], row["done"]) for row in status] == [
+        ("lrp", "finished", 60),
+        ("random", "finished", 60),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["sql", "sumary"], "Did you mean `summary`?"),
+        (["sql", "SELECT nothing FROM traces"], "nothing"),
+        (["sql", "none.sql"], "can't be read"),
+        (["show", 60], "its inputs are 0 to 59"),
+    ],
+)
+def test_bad_usage_exits_with_2(run, arguments, message):
+    result = command(arguments[0], run.folder, *arguments[1:])
+    assert result.code == 2 and message in result.err and not result.out
