@@ -15,6 +15,8 @@ from torch import nn
 
 import fpray
 from fpray.families.features.keep import keep_above_mean, keep_mass
+from fpray.models.architectures import small_cnn
+from fpray.models.shortcuts import forward_only
 
 
 class Flat(nn.Module):
@@ -182,3 +184,9 @@ class Dropping(nn.Module):
 def test_a_model_that_would_give_wrong_numbers_is_refused(net, cause):
     with pytest.raises(fpray.JobError, match=cause):
         fpray.trace(net, images(2))
+
+
+@pytest.mark.parametrize("size", [(28, 28), (9, 14)])
+def test_the_forward_only_network_gives_the_very_same_logits(size):
+    net, x = small_cnn((3, *size), 4), torch.randn(5, 3, *size)
+    assert len(forward_only(net)[0]) < len(net[0]) and torch.equal(forward_only(net)(x), net(x))

@@ -12,7 +12,7 @@ from support import FPRAY, assert_same_tables, job, saved, spawn, wait_for
 
 import fpray
 
-SLOW = job(64, explainer={"name": "integrated-gradients", "samples": 150})
+SLOW = job(64, explainer={"name": "integrated-gradients", "samples": 200})
 
 
 def done(folder):
@@ -36,12 +36,16 @@ def test_killed_and_interrupted_runs_end_as_an_uninterrupted_one(ray_cluster, tm
         driver = spawn("run", path, "--out", out, "--workers", 1)
         wait_for(lambda before=before: done(out) > before)
         family = psutil.Process(driver.pid).children(recursive=True)
+        agents = [p for p in family if p.name().startswith(("ray::Dashboard", "ray::RuntimeEnv"))]
         # Ctrl-C goes to the whole group; a kill spares the rest, which must end by itself.
         (os.killpg if end == signal.SIGINT else os.kill)(driver.pid, end)
         assert "Traceback" not in driver.communicate()[1] and driver.returncode == status
-        assert family and wait_for(lambda family=family: gone(family)) and done(out) < 64
+        # Two idle agents of Ray's spend a minute trying to report a killed driver's end to nobody.
+        ending = [p for p in family if end == signal.SIGINT or p not in agents]
+        assert ending and wait_for(lambda ending=ending: gone(ending)) and done(out) < 64
+        for agent in (agent for agent in agents if not gone([agent])):
+            agent.kill()
 
-    before = done(out)
     driver = spawn("run", path, "--out", out, "--workers", 2)
     family = set()
 

@@ -54,13 +54,8 @@ def connected(address: str | None, cpus: int | None) -> Iterator[bool]:
 @contextmanager
 def _closed() -> Iterator[None]:
     """Keep a Ray that starts within this block on loopback, and to ourselves."""
-    environment = {
-        # Or Ray finds its address by routing to a public one, and listens on every interface.
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-        # Or its agents outlive a killed driver by a minute.
-        "RAY_enable_pipe_based_agent_to_parent_health_check": "1",
-        "RAY_AUTH_TOKEN": secrets.token_hex(32),
-    }
+    # Without the first, Ray finds its address by routing to a public one, and listens on every interface.
+    environment = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
     from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     with (

@@ -2,7 +2,7 @@
 kind: features
 data:
   source: fashion-mnist-1000.parquet
-  limit: 300
+  limit: 450
 model:
   source: small-cnn
 sweep:

@@ -17,6 +17,7 @@ from fpray.models.device import prepare
 from fpray.models.fingerprint import fingerprint
 from fpray.models.folder import load_weights, read_card
 from fpray.models.settings import ImageModel, Normalize, locate_model, split_function
+from fpray.models.shortcuts import forward_only
 
 ACTIVATIONS_PER_BATCH = {"cpu": 3_000_000, "cuda": 500_000_000}
 """A CPU is fastest while a batch stays in its cache; a GPU while it is kept full."""
@@ -59,6 +60,10 @@ class Classifier:
     def batch_size(self) -> int:
         return max(8, min(4096, ACTIVATIONS_PER_BATCH[torch.device(self.device).type] // self.activations))
 
+    @cached_property
+    def forward_only(self) -> nn.Module:
+        return forward_only(self.net)
+
     def to(self, device: str) -> Self:
         prepare(device)
         return replace(self, net=self.net.to(device), device=device)
@@ -70,7 +75,7 @@ class Classifier:
     @torch.no_grad()
     def logits(self, x: Tensor) -> Tensor:
         # A copy, as a network may well change its input in place.
-        return torch.cat([self.net(batch.clone()) for batch in x.split(self.batch_size)])
+        return torch.cat([self.forward_only(batch.clone()) for batch in x.split(self.batch_size)])
 
     @torch.enable_grad()
     def gradients(self, x: Tensor, target: Tensor, forward: Any = None) -> Tensor:

@@ -12,6 +12,11 @@ from fpray.families.features.explainers.base import OneByOne, Query
 RIDGE = 1.0
 
 
+def probabilities(logits: Tensor) -> Tensor:
+    # In float32 a confident model gives exactly 1 for every sample, and every score would be zero.
+    return logits.cpu().double().softmax(1)
+
+
 class Lime(OneByOne):
     @property
     def passes(self) -> int:
@@ -36,13 +41,9 @@ class Lime(OneByOne):
         keys = [bytes(row) for row in np.packbits(masks, axis=1)]
         if new := {key: i for i, key in enumerate(keys) if key not in known}:
             batches = torch.from_numpy(masks[list(new.values())]).to(query.masks.device).split(self.model.batch_size)
-            found = torch.cat([self.probabilities(query.cut.support(batch)) for batch in batches])
+            found = torch.cat([probabilities(self.model.logits(query.cut.support(batch))) for batch in batches])
             known.update(zip(new, found[:, int(query.target)].tolist(), strict=True))
         return torch.tensor([known[key] for key in keys], dtype=torch.float64)
-
-    def probabilities(self, x: Tensor) -> Tensor:
-        # In float32 a confident model gives exactly 1 for every sample, and every score would be zero.
-        return self.model.logits(x).cpu().double().softmax(1)
 
     def regress(self, z: Tensor, y: Tensor) -> Tensor:
         distance = 1 - z.mean(1).sqrt()  # The cosine distance from the mask of all ones.
@@ -64,7 +65,7 @@ class LibraryLime(Lime):
         x, target, seen = query.x, int(query.target), []
 
         def classify(images: np.ndarray) -> np.ndarray:
-            seen.append(self.probabilities(torch.from_numpy(images).to(x).permute(0, 3, 1, 2).contiguous()))
+            seen.append(probabilities(self.model.net(torch.from_numpy(images).to(x).permute(0, 3, 1, 2).contiguous())))
             return seen[-1].nan_to_num().numpy()  # scikit-learn would raise; a NaN is one input's error.
 
         explainer = LimeImageExplainer(self.settings.kernel_width, random_state=query.seeds[0])
