@@ -118,7 +118,7 @@ def train(
 def trace(
     model: Any,
     inputs: Any,
-    explainer: str | Mapping[str, Any] = "lrp",
+    explainer: str | Mapping[str, Any] | None = None,
     *,
     labels: Any = None,
     kind: str = "features",
@@ -147,6 +147,8 @@ def trace(
     results = [
         process(planned.source.read(ids)) for ids in running.shards([range(planned.n_inputs)], planned.shard_size)
     ]
+
+    results.append(tabulator.whole(planned.tables))
 
     done = Commit(experiment.id, [(0, planned.n_inputs)], sum(result.errors for result in results), 0, {})
     manifest = Manifest(kind, {experiment.id: running.entry(experiment)}, tabulator.schemas, [done])

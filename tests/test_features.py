@@ -51,7 +51,9 @@ def test_a_run_gives_the_masks_of_the_papers_loop(ray_cluster, tmp_path):
     expected = [(i, *step) for i, x in enumerate(images(100).double()) for step in the_papers_loop(f, x[None])]
     assert len(expected) > 500 and steps == expected
 
-    in_float32 = fpray.trace(demo_net(), images(100)).sql("SELECT input_id, mask, prediction FROM steps").fetchall()
+    in_float32 = (
+        fpray.trace(demo_net(), images(100), "lrp").sql("SELECT input_id, mask, prediction FROM steps").fetchall()
+    )
     assert len({step[0] for step in in_float32 if step not in expected}) <= 1
 
 
@@ -74,7 +76,9 @@ def test_a_linear_model_keeps_its_positive_weights(explainer):
 
 def test_keeping_the_class_is_no_certificate_if_all_or_nothing_is_left():
     x = torch.tensor([[1.0, 0, 1, 0], [0, 1, 0, 0], [0, 0, 0, 0]]).view(3, 1, 2, 2)
-    found = fpray.trace(linear([1.0, -1, 1, 1]), x).sql("SELECT outcome, n_steps, preserved, certified FROM traces")
+    found = fpray.trace(linear([1.0, -1, 1, 1]), x, "lrp").sql(
+        "SELECT outcome, n_steps, preserved, certified FROM traces"
+    )
     assert found.fetchall() == [("unchanged", 0, True, False), ("empty", 1, True, False), ("empty", 0, True, False)]
 
 
@@ -93,7 +97,7 @@ def test_nan_scores_are_an_error_and_not_an_empty_fixed_point():
 
 
 def test_a_step_limit_is_not_certified():
-    traced = fpray.trace(demo_net(), images(5), max_steps=2)
+    traced = fpray.trace(demo_net(), images(5), "lrp", max_steps=2)
     assert traced.sql("SELECT DISTINCT outcome, n_steps, certified FROM traces").fetchall() == [
         ("step_limit", 2, False)
     ]
@@ -160,7 +164,7 @@ def test_the_mean_is_of_all_features_and_not_of_those_left_or_the_padding():
 
 def test_trace_leaves_the_callers_model_alone():
     net = demo_net().train()
-    fpray.trace(net, images(1))
+    fpray.trace(net, images(1), "lrp")
     assert net.training and all(p.requires_grad and p.is_contiguous() for p in net.parameters())
 
 
@@ -183,7 +187,7 @@ class Dropping(nn.Module):
 )
 def test_a_model_that_would_give_wrong_numbers_is_refused(net, cause):
     with pytest.raises(fpray.JobError, match=cause):
-        fpray.trace(net, images(2))
+        fpray.trace(net, images(2), "lrp")
 
 
 @pytest.mark.parametrize("size", [(28, 28), (9, 14)])

@@ -14,6 +14,12 @@ def as_array(values: Any) -> np.ndarray[Any, Any]:
     return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
 
 
+def as_images(values: Any) -> np.ndarray[Any, Any]:
+    if (images := as_array(values)).ndim != 4:
+        raise JobError(f"The images must be (N, channels, height, width), not {images.shape}.")
+    return images
+
+
 class InMemory(Source):
     def __init__(self, inputs: Any, labels: Any) -> None:
         labels = [None] * len(inputs) if labels is None else as_array(labels).ravel().tolist()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from fpray.data.images import Shape, readable
 from fpray.data.labels import match_labels
 from fpray.data.locate import open_images
 from fpray.data.settings import Data
@@ -21,13 +22,13 @@ class TrainThenTest(Source):
         train_ids: Sequence[int] = range(len(train))[: data.limit]
         held = open_images(replace(data, source=test or data.source, split="test"), folder)
         test_ids: Sequence[int] = range(len(held))[:test_limit]
-        self.tested_on = test or f"the test split of {data.source}"
+        tested_on = test or f"the test split of {data.source}"
         if len(held) == len(train) and survey(held.read([0])) == survey(train.read([0])):
             if test:
                 raise JobError("training.test: this is the training data. Leave it out to hold back a tenth.")
             tenth = sample_ids(len(train_ids), len(train_ids) // 10, 0, "held out")
             train_ids, test_ids = sorted(set(train_ids) - set(tenth)), tenth[:test_limit]
-            self.tested_on = f"a held-out tenth of {data.source}"
+            tested_on = f"a held-out tenth of {data.source}"
 
         found = [survey(train.scan(train_ids)), survey(held.scan(test_ids))]
         if len(found[0].labels) < 2 or not found[1].labels:
@@ -41,6 +42,16 @@ class TrainThenTest(Source):
         self.train = match_labels(train, found[0].labels, self.n_classes, self.classes), train_ids
         self.test = match_labels(held, found[1].labels, self.n_classes, self.classes), test_ids
         self.n_train, self.digest = len(train_ids), found[0].digest + found[1].digest
+
+        self.facts = {"classes": self.classes, "tested_on": tested_on}
+
+    def shape(self) -> Shape:
+        """That of the first images."""
+        images = readable((row.input for row in self.read(range(self.n_train)[:16])), None, "resize")
+        if len(shapes := {image.shape for image in images}) != 1:
+            raise JobError("model.input_shape: the first images don't share one. Give [channels, height, width].")
+        channels, height, width = shapes.pop()
+        return channels, height, width
 
     def __len__(self) -> int:
         return self.n_train + len(self.test[1])

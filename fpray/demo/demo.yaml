@@ -2,7 +2,7 @@
 kind: features
 data:
   source: fashion-mnist-1000.parquet
-  limit: 450
+  limit: 400
 model:
   source: small-cnn
 sweep:

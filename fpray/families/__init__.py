@@ -4,7 +4,7 @@ from importlib import import_module
 
 from fpray.families.base import Family
 
-FAMILIES = {"features": "fpray.families.features"}
+FAMILIES = {"features": "fpray.families.features", "prototypes": "fpray.families.prototypes"}
 
 
 def family(kind: str) -> Family:

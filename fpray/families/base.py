@@ -2,17 +2,20 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 from fpray.data.settings import Data
 from fpray.settings import Resources, Settings, setting
-from fpray.work import Columns, Record, Row
+from fpray.work import Columns, Record, Row, Tables
 
 if TYPE_CHECKING:
     from fpray.data.source import Source
 
 T = TypeVar("T")
+KEPT_SAMPLE = 100
+"""How many of an experiment's inputs its run keeps, for pictures."""
 
 
 @dataclass
@@ -46,8 +49,26 @@ class Plan:
     """As in `Work`."""
     columns: dict[str, Columns] = field(default_factory=dict)
     """The family's own columns, by table."""
+    tables: Tables = field(default_factory=dict)
+    """Rows that belong to the whole experiment, and to no input."""
     facts: Record = field(default_factory=dict)
     """For the `experiments` view, or a model's card."""
+
+    @classmethod
+    def for_training(
+        cls, job: "Job", source: "Source", data: str, model: str, train: Callable[[str, list[Row]], Any], facts: Record
+    ) -> Self:
+        """One shard of all the rows. `train` takes it and a device, and gives a model folder's files."""
+        return cls(
+            settings=job,
+            source=source,
+            n_inputs=len(source),
+            shard_size=len(source),
+            digests={"data": data, "model": model},
+            load=str,
+            start=lambda device: partial(train, device),
+            facts=facts,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

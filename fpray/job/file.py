@@ -46,7 +46,7 @@ def load(job: JobLike, overrides: Mapping[str, Any] | None = None, *, training: 
 
 
 def _is_training(point: dict[str, Any]) -> bool:
-    return "training" in point or not {"kind", "explainer"} & point.keys()
+    return "training" in point or ("kind" not in point and "explainer" not in point)
 
 
 @contextmanager

@@ -39,6 +39,9 @@ class Inputs:
         """The other way."""
         return x * self._column(x, "std") + self._column(x, "mean") if self.normalize else x
 
+    def written_into(self, settings: ImageModel, classes: tuple[str, ...] | None) -> ImageModel:
+        return replace(settings, input_shape=self.shape, normalize=self.normalize, fit=self.fit, classes=classes)
+
     def _column(self, like: Tensor, name: str) -> Tensor:
         return like.new_tensor(getattr(self.normalize, name)).view(-1, 1, 1)
 
@@ -114,7 +117,7 @@ def as_trained(settings: ImageModel, card: dict[str, Any]) -> ImageModel:
     return replace(settings, fit=settings.fit or card["fit"], classes=classes, **trained)
 
 
-def adopt(net: Any, settings: ImageModel, code: str = "") -> Classifier:
+def adopt(net: Any, settings: ImageModel, code: str = "", relayout: bool = True) -> Classifier:
     """Take a network over, once it has shown that it maps images to logits, and always the same."""
     if not isinstance(net, nn.Module) or isinstance(net, torch.jit.ScriptModule):
         raise JobError(f"model.source: the model must be a plain torch module, not a {type(net).__name__}.")
@@ -131,7 +134,7 @@ def adopt(net: Any, settings: ImageModel, code: str = "") -> Classifier:
     if settings.classes and len(settings.classes) != logits.shape[1]:
         raise JobError(f"model.classes: {len(settings.classes)} names for {logits.shape[1]} outputs.")
     digest = fingerprint(net, f"{code}{inputs}")
-    net = _channels_last(net, probe, logits)
+    net = _channels_last(net, probe, logits) if relayout else net
     return Classifier(net, inputs, dtype, logits.shape[1], settings.classes, activations, digest)
 
 

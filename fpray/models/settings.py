@@ -3,6 +3,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from fpray.data.settings import locate_data
 from fpray.errors import JobError
 from fpray.settings import Settings, setting
 
@@ -44,6 +45,22 @@ class ImageModel(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class NewImageModel(Settings):
+    """The `model` of a training job."""
+
+    source: str
+    input_shape: tuple[int, int, int] | None = None
+    """By default the first image's."""
+    fit: Literal["resize", "crop", "pad"] = "resize"
+    classes: tuple[str, ...] | None = None
+    """Names for the classes, where the data has none."""
+
+    def __post_init__(self) -> None:
+        if self.input_shape and (self.input_shape[0] not in (1, 3) or min(self.input_shape[1:]) < 4):
+            raise ValueError("`input_shape` is [channels, height, width]: 1 or 3 channels, and 4 px or more")
+
+
+@dataclass(frozen=True, kw_only=True)
 class Training(Settings):
     epochs: int = setting(5, ge=1)
     batch_size: int = setting(128, ge=1)
@@ -52,6 +69,11 @@ class Training(Settings):
     test: str | None = setting(None, identity=False)
     """The source on which accuracy is measured. By default the data's test split, or a held-out tenth."""
     test_limit: int | None = setting(None, ge=1, identity=False)
+
+    def locate(self, data: str, folder: Path) -> None:
+        locate_data(data, folder)
+        if self.test:
+            locate_data(self.test, folder, "training.test")
 
 
 def split_function(source: str) -> tuple[str, str] | None:

@@ -56,6 +56,11 @@ def run(experiments: Sequence[Experiment], folder: Folder, options: Options) -> 
             _refuse_changes(writer.manifest, experiments, folder)
         for file in writer.adopt(kind, {experiment.id: entry(experiment) for experiment in experiments}, schemas):
             meter.say(f"{folder}/{file} is damaged or missing. Its inputs will run again.")
+        for experiment in experiments:
+            held = {table for commit in writer.manifest.of(experiment.id) for table in commit.parts}
+            if not held.issuperset(experiment.plan.tables):
+                writer.add(experiment.id, tabulators[experiment.id].whole(experiment.plan.tables), None)
+        writer.flush()
         if unfinished := [experiment for experiment in experiments if writer.manifest.missing(experiment.id)]:
             _execute(unfinished, tabulators, writer, options, meter)
         else:

@@ -26,7 +26,9 @@ class Tabulator:
     @classmethod
     def of(cls, experiment: Experiment) -> Self:
         plan = experiment.plan
-        columns = {name: KEYS | own for name, own in plan.columns.items()}
+        columns = {
+            name: ({"experiment": str} if name in plan.tables else KEYS) | own for name, own in plan.columns.items()
+        }
         traces = TRACES | columns.get("traces", {})
         # SQL ignores case, and `traces` is mostly joined with `experiments`.
         taken = {*traces, *EXPERIMENTS, "control"} - {"label"}
@@ -55,6 +57,11 @@ class Tabulator:
                 arrow[name] = pa.Table.from_pylist(records, self.schemas[name])
         errors = sum(trace.get("error") is not None for trace in tables["traces"])
         return Result(range(rows[0].id, rows[-1].id + 1), arrow, errors)
+
+    def whole(self, tables: Tables) -> Result:
+        """Rows that belong to no input."""
+        named = {name: [record | {"experiment": self.experiment} for record in tables[name]] for name in tables}
+        return Result(range(0), {name: pa.Table.from_pylist(named[name], self.schemas[name]) for name in named}, 0)
 
     def failure(self, row: Row, cause: str) -> Result:
         return self([row], {"traces": [error_row(row.id, cause)]})

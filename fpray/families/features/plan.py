@@ -9,10 +9,10 @@ import numpy as np
 from fpray.data.images import Floats, decode, readable
 from fpray.data.labels import match_labels
 from fpray.data.locate import open_images
-from fpray.data.memory import InMemory, as_array
+from fpray.data.memory import InMemory, as_images
 from fpray.data.source import Source, survey
 from fpray.errors import JobError
-from fpray.families.base import Plan, Workspace
+from fpray.families.base import KEPT_SAMPLE, Plan, Workspace
 from fpray.families.features.experiment import COLUMNS, Experiment
 from fpray.families.features.explainers.base import Query
 from fpray.families.features.settings import FeaturesJob
@@ -22,7 +22,7 @@ from fpray.work import Failure
 
 SMALL = 64
 """Up to this many pixels a side, lime's own segmentation finds just a handful of features."""
-MEAN_SAMPLE, KEPT_SAMPLE, PROBE_SAMPLE = 1000, 100, 32
+MEAN_SAMPLE, PROBE_SAMPLE = 1000, 32
 ACTIVATIONS_PER_SHARD = 500_000_000
 """In one step: a shard then takes a CPU core about a second."""
 
@@ -34,9 +34,7 @@ def plan_files(job: FeaturesJob, workspace: Workspace) -> Plan:
 
 
 def plan_tensors(job: FeaturesJob, net: Any, images: Any, labels: Any) -> Plan:
-    images = as_array(images)
-    if images.ndim != 4:
-        raise JobError(f"The images must be (N, channels, height, width), not {images.shape}.")
+    images = as_images(images)
     model = adopt_copy(net, replace(job.model, input_shape=job.model.input_shape or images.shape[1:]))
     return _plan(job, InMemory(images, labels), model, Workspace())
 
@@ -110,7 +108,4 @@ def _resolved(job: FeaturesJob, model: Classifier) -> FeaturesJob:
         "gamma": 0.25 if getattr(given, "rule", None) == "gamma" else None,
     }
     unset = {key: value for key, value in defaults.items() if value and getattr(given, key) is None}
-    built = replace(
-        job.model, input_shape=inputs.shape, normalize=inputs.normalize, fit=inputs.fit, classes=model.classes
-    )
-    return replace(job, model=built, explainer=replace(given, **unset))
+    return replace(job, model=inputs.written_into(job.model, model.classes), explainer=replace(given, **unset))

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from fpray.data.settings import locate_data
 from fpray.families.base import Job, Plan, RecursionJob, Workspace
-from fpray.models.settings import ImageModel, Normalize, Training, locate_model
+from fpray.models.settings import ImageModel, NewImageModel, Normalize, Training, locate_model
 from fpray.settings import Settings, setting
 
 
@@ -105,21 +105,15 @@ class FeaturesJob(RecursionJob):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Architecture(Settings):
+class Architecture(NewImageModel):
     source: Literal["small-cnn", "vgg16"]
-    input_shape: tuple[int, int, int] | None = None
-    """By default the first image's for `small-cnn`, and [3, 32, 32] for `vgg16`."""
     normalize: Normalize | None = None
     """By default none for `small-cnn`, and ImageNet's for `vgg16`."""
-    fit: Literal["resize", "crop", "pad"] = "resize"
-    classes: tuple[str, ...] | None = None
-    """Names for the classes, where the data has none."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.source == "vgg16" and self.input_shape not in (None, (3, 32, 32), (3, 224, 224)):
             raise ValueError("`input_shape` for vgg16 is [3, 32, 32] or [3, 224, 224]")
-        if self.input_shape and (self.input_shape[0] not in (1, 3) or min(self.input_shape[1:]) < 4):
-            raise ValueError("`input_shape` is [channels, height, width]: 1 or 3 channels, and 4 px or more")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,9 +122,7 @@ class TrainingJob(Job):
     training: Training = setting(Training())
 
     def locate(self, folder: Path) -> None:
-        locate_data(self.data.source, folder)
-        if self.training.test:
-            locate_data(self.training.test, folder, "training.test")
+        self.training.locate(self.data.source, folder)
 
     def plan(self, workspace: Workspace) -> Plan:
         from fpray.families.features.train import plan_training

@@ -1,0 +1,118 @@
+"""A prototype model, anybody's: `encode`, `decode`, `prototypes` and, if it classifies, `forward`."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+from unittest.mock import patch
+
+import torch
+from torch import Tensor, nn
+
+from fpray.errors import JobError, describe
+from fpray.families.prototypes.architectures import ARCHITECTURES, distances
+from fpray.models import usercode
+from fpray.models.classifier import Inputs, adopt, as_trained
+from fpray.models.device import prepare
+from fpray.models.fingerprint import fingerprint
+from fpray.models.folder import load_weights, read_card
+from fpray.models.settings import ImageModel, locate_model, split_function
+
+
+class Seen(NamedTuple):
+    distances: Tensor
+    """(batch, prototypes), in float64 on the CPU."""
+    predictions: list[int | None]
+    """None from a model that doesn't classify."""
+    finite: list[bool]
+
+
+@dataclass(frozen=True)
+class PrototypeModel:
+    net: Any
+    inputs: Inputs
+    dtype: torch.dtype
+    n_classes: int | None
+    classes: tuple[str, ...] | None
+    digest: str
+    device: str = "cpu"
+
+    def to(self, device: str) -> Self:
+        if not isinstance(self.net, nn.Module):
+            return self
+        prepare(device)
+        return replace(self, net=self.net.to(device), device=device)
+
+    @torch.no_grad()
+    def see(self, x: Tensor) -> Seen:
+        """One pass of the encoder serves for the distances and, where `forward` calls it, for the class."""
+        encode, x = self.net.encode, x.to(self.device, self.dtype)
+        z = encode(x.clone())
+        found = distances(z.double(), self.net.prototypes.double()).cpu()
+        if self.n_classes is None:
+            return Seen(found, [None] * len(x), found.isfinite().all(1).tolist())
+        with patch.object(
+            self.net, "encode", lambda given, *a, **k: z if given is x and not (a or k) else encode(given, *a, **k)
+        ):
+            logits = self.net(x).cpu()
+        return Seen(found, logits.argmax(1).tolist(), (found.isfinite().all(1) & logits.isfinite().all(1)).tolist())
+
+
+def load_model(settings: ImageModel, folder: Path) -> PrototypeModel:
+    path = locate_model(settings.source, folder)
+    if function := split_function(settings.source):
+        net, code = usercode.build(path, function[1], "model.source")
+        return adopt_model(net, settings, code)
+    card = read_card(path)
+    if card.get("architecture") not in ARCHITECTURES:
+        raise JobError(f"model.source: {path} holds a {card.get('architecture')}, which has no prototypes.")
+    net = ARCHITECTURES[card["architecture"]](card["input_shape"], card["n_classes"], card["n_prototypes"])
+    load_weights(net, path)
+    return adopt_model(net, as_trained(settings, card))
+
+
+def adopt_model(net: Any, settings: ImageModel, code: str = "") -> PrototypeModel:
+    if missing := [name for name in ("encode", "decode", "prototypes") if not hasattr(net, name)]:
+        raise JobError(
+            f"model.source: a prototype model has `encode`, `decode` and `prototypes`. This lacks `{missing[0]}`."
+        )
+    if not isinstance(net.prototypes, Tensor) or net.prototypes.ndim < 2 or not len(net.prototypes):
+        raise JobError("model.source: `prototypes` must be a tensor with one row for each prototype.")
+    assert settings.input_shape is not None
+    inputs = Inputs(settings.input_shape, settings.fit or "resize", settings.normalize)
+    dtype = getattr(torch, settings.dtype)
+    if isinstance(net, nn.Module):
+        net.eval().requires_grad_(False).to("cpu", dtype)
+    _check_autoencoder(net, inputs, dtype)
+    if isinstance(net, nn.Module) and type(net).forward is not nn.Module.forward:
+        classifier = adopt(net, settings, code, relayout=False)
+        return PrototypeModel(net, inputs, dtype, classifier.n_classes, settings.classes, classifier.digest)
+    return PrototypeModel(net, inputs, dtype, None, settings.classes, fingerprint(net, f"{code}{inputs}"))
+
+
+@torch.no_grad()
+def _check_autoencoder(net: Any, inputs: Inputs, dtype: torch.dtype) -> None:
+    def attempt(name: str, argument: Tensor) -> Tensor:
+        try:
+            first, second = (getattr(net, name)(argument.clone()) for _ in range(2))
+        except Exception as error:
+            raise JobError(f"model.source: on {list(argument.shape)}, `{name}` raised {describe(error)}") from error
+        if not isinstance(first, Tensor):
+            raise JobError(f"model.source: `{name}` must return one tensor, not a {type(first).__name__}.")
+        if not torch.allclose(first, second, equal_nan=True):
+            raise JobError(f"model.source: `{name}` changes from call to call. A VAE should return its mean.")
+        return first
+
+    z = attempt(
+        "encode", inputs.normalized(torch.linspace(0, 1, 2, dtype=dtype).view(2, 1, 1, 1).expand(2, *inputs.shape))
+    )
+    if len(z) != 2 or z[0].numel() != net.prototypes[0].numel():
+        raise JobError(
+            f"model.source: `encode` gives an image the shape {list(z.shape[1:])}, "
+            f"but a prototype has {list(net.prototypes.shape[1:])}."
+        )
+    decoded = attempt("decode", net.prototypes)
+    if decoded.shape != (len(net.prototypes), *inputs.shape):
+        raise JobError(
+            f"model.source: the decoder's output doesn't fit the encoder: `decode` gives a prototype the shape "
+            f"{list(decoded.shape[1:])}, and `encode` takes {list(inputs.shape)}."
+        )

@@ -1,0 +1,70 @@
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from fpray.data.settings import Data, locate_data
+from fpray.families.base import Job, Plan, RecursionJob, Workspace
+from fpray.models.settings import ImageModel, NewImageModel, Training, locate_model
+from fpray.settings import Settings, setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class Nearest(Settings):
+    start: Literal["inputs", "prototypes"] = "inputs"
+    self_reference: bool = True
+    """May a prototype be its own successor? An input's first hop excludes nothing either way."""
+    nearest: int = setting(10, ge=1)
+    """How many of its nearest prototypes a trace lists, as in Figure 8."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrototypesJob(RecursionJob):
+    data: Data | None = None  # type: ignore[assignment]
+    model: ImageModel
+    explainer: Nearest = setting(Nearest())
+
+    def __post_init__(self) -> None:
+        if self.data is None and self.explainer.start == "inputs":
+            raise ValueError("data: this key is required, unless `explainer.start` is `prototypes`")
+
+    def locate(self, folder: Path) -> None:
+        if self.data:
+            locate_data(self.data.source, folder)
+        locate_model(self.model.source, folder)
+
+    def plan(self, workspace: Workspace) -> Plan:
+        from fpray.families.prototypes.plan import plan_files
+
+        return plan_files(self, workspace)
+
+    def plan_in_memory(self, model: Any, inputs: Any, labels: Any) -> Plan:
+        from fpray.families.prototypes.plan import plan_tensors
+
+        return plan_tensors(self, model, inputs, labels)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Architecture(NewImageModel):
+    source: Literal["protodnn", "protovae"]
+    prototypes: int = setting(50, ge=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrototypeTraining(Training):
+    epochs: int = setting(10, ge=1)
+    self_consistency: float = setting(0.0, ge=0)
+    """The weight of a term that rewards each prototype for being the nearest to its own decoded image."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingJob(Job):
+    model: Architecture
+    training: PrototypeTraining = setting(PrototypeTraining())
+
+    def locate(self, folder: Path) -> None:
+        self.training.locate(self.data.source, folder)
+
+    def plan(self, workspace: Workspace) -> Plan:
+        from fpray.families.prototypes.train import plan_training
+
+        return plan_training(self, workspace)
