@@ -122,7 +122,7 @@ def trace(
     *,
     labels: Any = None,
     kind: str = "features",
-    device: str | None = None,
+    device: Any = None,
     set: Overrides = None,
     **settings: Any,
 ) -> Traced:
@@ -142,7 +142,9 @@ def trace(
     assert isinstance(job, RecursionJob)
     experiment = Experiment(job.plan_in_memory(model, inputs, labels))
     planned, tabulator = experiment.plan, Tabulator.of(experiment)
-    device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+    device = str(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    if device.startswith("cuda") and not torch.cuda.is_available():
+        raise JobError(f"device: torch finds no GPU for `{device}`.")
     process = tabulator.around(planned.start, planned.load(device))
     results = [
         process(planned.source.read(ids)) for ids in running.shards([range(planned.n_inputs)], planned.shard_size)

@@ -17,6 +17,13 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"
 
 
+def out_of_memory(error: BaseException) -> bool:
+    """Python's, or torch's on any device."""
+    return isinstance(error, MemoryError) or any(
+        words in str(error) for words in ("out of memory", "can't allocate memory")
+    )
+
+
 def nearest(word: str, known: Iterable[str]) -> str:
     """A sentence that leads from a misspelt word to the right one."""
     choices = sorted(known)

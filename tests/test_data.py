@@ -237,3 +237,27 @@ def test_cifar10_by_name_from_an_archive_of_its_layout(mirror, monkeypatch):
     (row,) = source("cifar10").read([2])
     np.testing.assert_allclose(decode(row.input, (3, 32, 32), "resize"), x[2] / 255, rtol=1e-6)
     assert row.columns == {"label": 1}
+
+
+def test_names_that_differ_only_in_a_sign_are_never_merged(tmp_path):
+    np.savez(tmp_path / "a.npz", image=X[:2], label=["HER2+", "HER2-"])
+    found = source(tmp_path / "a.npz")
+    assert [row.columns["label"] for row in match_labels(found, {0, 1}, 2, ["HER2-", "HER2+"]).read([0, 1])] == [1, 0]
+    with pytest.raises(fpray.JobError, match="no class named `HER2-`"):
+        match_labels(found, {0, 1}, 2, ["her2+", "other"])
+
+
+def test_splits_and_formats_are_never_mixed(tmp_path):
+    write_table(tmp_path / "train-0.parquet", slice(30))
+    write_table(tmp_path / "validation-0.parquet", slice(10))
+    assert (len(source(tmp_path, split="train")), len(source(tmp_path, split="validation"))) == (30, 10)
+    with pytest.raises(fpray.JobError, match="Choose from: train, validation"):
+        source(tmp_path)
+    (tmp_path / "preview.png").write_bytes(encoded(X[0]))
+    with pytest.raises(fpray.JobError, match="mixes"):
+        source(tmp_path)
+
+
+def test_labels_come_from_the_split_of_the_images(tmp_path):
+    np.savez(tmp_path / "a.npz", x_train=X, y_train=Y, x_test=X[::-1], y_test=Y[::-1])
+    assert_holds(source(tmp_path / "a.npz", columns={"image": "x_train"}), [0, 1, 2])

@@ -86,6 +86,7 @@ def test_lrp_against_its_rules_written_out(settings):
     net.double().requires_grad_(False)
     for i, image in enumerate((x.double() - 0.3) / 0.4):
         relevance = net(image[None])[0] * torch.eye(3)[i]
+        relevance = relevance.abs() if settings.get("rule") == "z+" else relevance
         for depth in (5, 3, 1):
             contributions, bias = net[depth].weight * net[:depth](image[None]), net[depth].bias
             if settings.get("rule") == "z+":

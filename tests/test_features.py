@@ -168,6 +168,11 @@ def test_trace_leaves_the_callers_model_alone():
     assert net.training and all(p.requires_grad and p.is_contiguous() for p in net.parameters())
 
 
+class Squeezing(nn.Module):
+    def forward(self, x):
+        return x.squeeze()
+
+
 class Dropping(nn.Module):
     def forward(self, x):
         return nn.functional.dropout(x)
@@ -181,6 +186,7 @@ class Dropping(nn.Module):
         (nn.Sequential(demo_net(), nn.Softmax(1)), "softmax"),
         (nn.Sequential(nn.Flatten(), nn.Linear(784, 1)), "two classes or more"),
         (nn.Sequential(nn.Flatten(), nn.Linear(100, 2)), "model.input_shape"),
+        (nn.Sequential(demo_net(), Squeezing()), "squeeze"),
         ("a model", "torch module"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -194,3 +200,19 @@ def test_a_model_that_would_give_wrong_numbers_is_refused(net, cause):
 def test_the_forward_only_network_gives_the_very_same_logits(size):
     net, x = small_cnn((3, *size), 4), torch.randn(5, 3, *size)
     assert len(forward_only(net)[0]) < len(net[0]) and torch.equal(forward_only(net)(x), net(x))
+
+
+def test_z_plus_does_not_hang_on_the_sign_of_the_logit():
+    def masks(shift):
+        net = demo_net()
+        net.head[-1].bias.data += shift
+        return fpray.trace(net, images(5), {"name": "lrp", "rule": "z+", "keep": "above-mean"}).steps["mask"]
+
+    assert masks(-30).equals(masks(0))
+
+
+def test_trace_takes_tensors_and_devices_as_torch_has_them():
+    traced = fpray.trace(
+        demo_net(), images(2).bfloat16(), "lrp", device=torch.device("cpu"), labels=torch.tensor([9, 2])
+    )
+    assert traced.sql("SELECT label, prediction FROM traces").fetchall() == [(9, 9), (2, 2)]

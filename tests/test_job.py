@@ -189,3 +189,16 @@ def test_a_path_given_with_set_may_start_at_the_working_directory(project, tmp_p
     monkeypatch.chdir(tmp_path)
     result = command("check", "project/job.yaml", "--set", "data.source=project/data.npz", "--format", "json")
     assert json.loads(result.out)[0]["experiment"] == experiment_id(project)
+
+
+@pytest.mark.parametrize(
+    ("changes", "overrides", "names"),
+    [
+        ({"sweep": {"explainer.name": ["lime", "lrp"]}}, {"explainer": {"name": "random"}}, [None]),
+        ({"sweep": {"explainer": [{"name": "lime"}, {"name": "lrp"}]}}, {"explainer.name": "lrp"}, ["lrp"]),
+        ({"sweep": {"explainer": [{"name": "lime", "samples": 5}]}}, {"explainer.samples": 9}, ["lime samples=9"]),
+        ({"cases": [{"name": "z", "explainer.rule": "z+"}]}, {"explainer.rule": "gamma"}, ["z rule=gamma"]),
+    ],
+)
+def test_a_name_tells_what_ran(changes, overrides, names):
+    assert [point.name for point in load(job(**changes), overrides).points] == names

@@ -203,3 +203,26 @@ def test_a_model_that_fails_on_every_input_stops_the_run_with_the_cause(tmp_path
     with pytest.raises(fpray.RunError, match="ValueError: no luck"):
         fpray.run(fragile_job(tmp_path, "raise ValueError('no luck')", limit=1000), tmp_path / "run")
     assert fpray.open(tmp_path / "run").status()[0]["done"] == 0
+
+
+def test_a_model_that_changes_where_no_hash_can_see_is_refused(tmp_path):
+    (tmp_path / "nets.py").write_text(
+        "import pathlib, torch\n"
+        "ACTIVATION = pathlib.Path(__file__).with_name('activation').read_text()\n"
+        "class Net(torch.nn.Linear):\n"
+        "    def forward(self, x):\n"
+        "        return getattr(torch, ACTIVATION)(super().forward(x.flatten(1)))\n"
+        "build = lambda: Net(784, 10)\n"
+    )
+    own = job(3, model={"source": f"{tmp_path}/nets.py:build", "input_shape": [1, 28, 28]})
+    (tmp_path / "activation").write_text("tanh")
+    before = fpray.run(own, tmp_path / "run").sql("SELECT confidence FROM steps").fetchall()
+    (tmp_path / "activation").write_text("neg")
+    with pytest.raises(fpray.JobError, match="the model's outputs changed"):
+        fpray.run(own, tmp_path / "run")
+    assert fpray.run(own, tmp_path / "run", overwrite=True).sql("SELECT confidence FROM steps").fetchall() != before
+
+
+def test_running_out_of_memory_is_not_blamed_on_an_input(tmp_path):
+    with pytest.raises(fpray.RunError, match="fewer --workers"):
+        fpray.run(fragile_job(tmp_path, "torch.empty(1 << 50)", limit=1), tmp_path / "run")

@@ -71,3 +71,17 @@ def test_vgg16_starts_as_the_imagenet_network(size):
     expected = theirs.pre_logits(torch.nn.functional.adaptive_avg_pool2d(theirs.features(x), 7)).flatten(1)
     torch.testing.assert_close(ours.head[:-1](ours.features(x)), expected, rtol=1e-3, atol=1e-3)
     assert expected.max() > 0 and not any(p.requires_grad for p in ours.features.parameters())
+
+
+@pytest.mark.parametrize(
+    ("train", "test", "least"), [("mnist-train", "mnist-test", 0.8), ("cifar10-train-8000", "cifar10-test-2000", 0.25)]
+)
+def test_lime_and_shap_on_mnist_and_cifar10(ray_cluster, reference_data, tmp_path, train, test, least):
+    train, test = (reference_data / f"{name}.parquet" for name in (train, test))
+    budget = {"epochs": 2, "batch_size": 32, "test": test, "test_limit": 300}
+    training = {"data": {"source": train, "limit": 1500}, "model": {"source": "small-cnn"}, "training": budget}
+    (card,) = fpray.train(training, tmp_path / "model").values()
+    assert card["measured"]["accuracy"] > least
+    swept = job(2, test, model={"source": tmp_path / "model"}, sweep={"explainer.name": ["lime", "shap"]})
+    traces = records(fpray.run(swept, tmp_path / "run"), "FROM traces")
+    assert len(traces) == 4 and all(t["outcome"] == "fixed_point" and t["final_size"] < t["size"] for t in traces)

@@ -1,5 +1,6 @@
 """Keep the workers busy with a bounded window of shards, and find the input that a failure is due to."""
 
+import uuid
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -13,7 +14,7 @@ from ray.util.queue import Queue
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from fpray.cluster.worker import Order, Shards, pack, run_task
-from fpray.errors import JobError, RunError, describe
+from fpray.errors import JobError, RunError, describe, out_of_memory
 from fpray.work import Row, Work
 
 ATTEMPTS = 3
@@ -75,6 +76,8 @@ class Scheduler:
         )
         # For GPU tasks Ray's default is one call a process, which would load the model for every shard.
         self.task = ray.remote(max_calls=0, max_retries=0)(run_task)
+        # A cluster can outlive a run, and its workers must not take an earlier run's model for this one's.
+        self.nonce = uuid.uuid4().hex
         self.mail: Queue | None = None
         self.ready: deque[Shard] = deque()
         self.running: dict[Any, Shard] = {}
@@ -133,7 +136,7 @@ class Scheduler:
             shard = self.ready.popleft()
             unit, work = shard.unit, shard.unit.work
             report = partial(_post, self.mail, work.key) if work.whole else None
-            order = Order(work.key, work.model_key, unit.options["num_cpus"], report)
+            order = Order(self.nonce + work.key, self.nonce + work.model_key, unit.options["num_cpus"], report)
             self.running[self.task.options(**unit.options).remote(order, unit.load, unit.start, shard.rows)] = shard
 
     def _width(self, unit: Unit) -> int:
@@ -159,7 +162,7 @@ class Scheduler:
             raise RunError(f"The data could not be read. {_cause(unread)}") from None
         if isinstance(getattr(error, "cause", None), RunError | JobError):
             raise RunError(_cause(error)) from None
-        if isinstance(error, OutOfMemoryError):
+        if isinstance(error, OutOfMemoryError) or out_of_memory(getattr(error, "cause", error)):
             raise RunError("The machine ran out of memory. Run again with fewer --workers.") from None
 
         if shard.attempt < (ATTEMPTS if len(ids) == 1 or unit.work.whole else 2):

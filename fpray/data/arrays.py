@@ -2,6 +2,7 @@
 
 import gzip
 import math
+import re
 import struct
 import zipfile
 import zlib
@@ -97,7 +98,7 @@ class ArrayImages(Source):
         if labels is not None and labels.dtype.kind in "SU":
             names = np.array(values, dtype=str).tolist()
             numbers, self.classes = number_names(names)
-            values, self.numbered = [numbers[name] for name in names], self.classes is None
+            values, self.numbered = [numbers.get(name) for name in names], self.classes is None
         self.labels = [class_number(value) for value in values]
 
     def __len__(self) -> int:
@@ -124,9 +125,11 @@ def open_npz(path: Path, split: str, renamed: dict[str, str]) -> ArrayImages:
         raise JobError(f"data.source: {path} can't be read as .npz: {error}") from error
     file = File.at(path)
     images = need_column("image", names, renamed, "images", "x", f"x_{split}", f"{split}_images")
-    labels = find_column("label", names, renamed, "labels", "y", f"y_{split}", f"{split}_labels")
+    # The labels are named like the images, so that they are never another split's.
+    twin = re.sub(r"(?<![a-z])x(?![a-z])", "y", images.lower()).replace("image", "label")
+    labels = find_column("label", [name for name in names if name != images], renamed, twin, "labels", "y")
     return ArrayImages(
         StoredArray(file, images),
         StoredArray(file, labels) if labels else None,
-        [str(name) for name in StoredArray(file, "classes").values()] if "classes" in names else None,
+        np.array(StoredArray(file, "classes").values(), dtype=str).tolist() if "classes" in names else None,
     )

@@ -1,5 +1,8 @@
 """From the data's labels to the model's classes. Labels that can't be matched are refused."""
 
+import re
+import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from fpray.data.source import Source
@@ -9,7 +12,7 @@ from fpray.work import Row
 
 def number_names(names: Iterable[str]) -> tuple[dict[str, int], list[str] | None]:
     """A number for each label that is text, and the names in order. "10" is class 10, not a name."""
-    ordered = sorted(set(names))
+    ordered = sorted(set(names) - {"", "-1"})
     if all(name.strip().isdecimal() for name in ordered):
         return {name: int(name) for name in ordered}, None
     return {name: number for number, name in enumerate(ordered)}, ordered
@@ -35,14 +38,7 @@ def match_labels(source: Source, labels: set[int], n_classes: int, classes: Sequ
     """The source with the model's numbering, given the labels that occur and the model's classes."""
     if source.classes and classes:
         _check_range(labels, len(source.classes), "the data's named classes")
-        known = {_plain(name): number for number, name in enumerate(classes)}
-        strangers = [name for name in source.classes if _plain(name) not in known]
-        if not strangers:
-            return Relabelled(source, {i: known[_plain(name)] for i, name in enumerate(source.classes)})
-        raise JobError(
-            f"data.source: the model has no class named `{strangers[0]}`. {nearest(strangers[0], classes)} "
-            "Rename the label, or give the model's classes the data's names in `model.classes`."
-        )
+        return Relabelled(source, dict(enumerate(_numbers(source.classes, classes))))
     if source.classes and not source.numbered:
         raise JobError(
             f"model.classes: the labels are names, and the model's {n_classes} outputs have none. List them "
@@ -50,6 +46,25 @@ def match_labels(source: Source, labels: set[int], n_classes: int, classes: Sequ
         )
     _check_range(labels, n_classes, "the model's classes")
     return source
+
+
+def _numbers(names: Sequence[str], classes: Sequence[str]) -> Iterable[int]:
+    """Each name's class: the one spelt the same or, where no two could be confused, nearly the same."""
+    if list(names) == list(classes):
+        return range(len(names))
+    spellings = Counter(map(_plain, names))
+    numbers = []
+    for name in names:
+        found = [number for number, known in enumerate(classes) if known == name]
+        if not found and spellings[_plain(name)] == 1:
+            found = [number for number, known in enumerate(classes) if _plain(known) == _plain(name)]
+        if len(found) != 1:
+            raise JobError(
+                f"data.source: the model has {'several classes' if found else 'no class'} named `{name}`. "
+                f"{nearest(name, classes)} Rename the label, or give the classes the data's names in `model.classes`."
+            )
+        numbers += found
+    return numbers
 
 
 def _check_range(labels: set[int], n_classes: int, whose: str) -> None:
@@ -61,5 +76,5 @@ def _check_range(labels: set[int], n_classes: int, whose: str) -> None:
 
 
 def _plain(name: str) -> str:
-    """A folder can't be called "T-shirt/top", so only letters and digits count."""
-    return "".join(character for character in name.casefold() if character.isalnum()) or name
+    """A folder can't be called "T-shirt/top", so case, and what stands between words, don't count."""
+    return re.sub(r"(?<=\w)[\s_/,-]+(?=\w)", "", unicodedata.normalize("NFC", name).casefold().strip())

@@ -11,7 +11,10 @@ from fpray.work import Row
 
 
 def as_array(values: Any) -> np.ndarray[Any, Any]:
-    return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+    if hasattr(values, "detach"):  # NumPy has no bfloat16.
+        values = values.detach().cpu()
+        values = values.float() if values.is_floating_point() and values.element_size() < 4 else values
+    return np.asarray(values)
 
 
 def as_images(values: Any) -> np.ndarray[Any, Any]:

@@ -9,7 +9,7 @@ import numpy as np
 from filelock import FileLock
 
 from fpray.data.settings import NAMED
-from fpray.errors import RunError
+from fpray.errors import JobError, RunError
 
 
 def cache_folder() -> Path:
@@ -18,6 +18,8 @@ def cache_folder() -> Path:
 
 def fetch(name: str, split: str) -> Path:
     """An .npz of the split, made once from torchvision's files so that readers need no torch."""
+    if split == "validation":
+        raise JobError(f"data.split: {name} has only `train` and `test`.")
     root = cache_folder()
     root.mkdir(parents=True, exist_ok=True)
     path = root / f"{name}-{split}.npz"

@@ -105,7 +105,7 @@ class ParquetImages(Source):
             raise JobError(f"data.source: `{column}` must hold one class for each image, not a list.")
         values = self.rows.distinct(column)
         if any(isinstance(value, str) for value in values):
-            self.numbers, self.classes = number_names(values - {""})
+            self.numbers, self.classes = number_names(values)
             self.numbered = self.classes is None
             return
         described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))

@@ -14,7 +14,7 @@ NAMED = {"mnist": "MNIST", "fashion-mnist": "FashionMNIST", "cifar10": "CIFAR10"
 class Data(Settings):
     source: str = setting(identity=False, min_length=1)
     """A file, a folder, a glob, or the name of a data set."""
-    split: Literal["train", "test"] | None = setting(None, identity=False)
+    split: Literal["train", "test", "validation"] | None = setting(None, identity=False)
     """Which part of a source that has both. By default `test` for a run, `train` for training."""
     limit: int | None = setting(None, ge=1, identity=False)
     """Use only the first so many inputs."""
@@ -23,7 +23,7 @@ class Data(Settings):
 
 
 def locate_data(source: str, folder: Path, key: str = "data.source") -> list[Path]:
-    """The one file or folder that `source` names, or the files that it matches. None for a name."""
+    """The one file or folder that `source` names, or those that it matches. None for a name."""
     if source in NAMED:
         return []
     if "://" in source:
@@ -32,7 +32,7 @@ def locate_data(source: str, folder: Path, key: str = "data.source") -> list[Pat
     if (folder / pattern).exists():
         return [folder / pattern]
     matches = (folder / found for found in glob.iglob(str(pattern), root_dir=folder, recursive=True))  # noqa: PTH207
-    if files := sorted(match for match in matches if match.is_file()):
-        return files
+    if paths := sorted(matches):
+        return paths
     hint = f" {nearest(source, NAMED)}" if source.replace("-", "").replace("_", "").isalnum() else ""
     raise JobError(f"{key}: there is nothing at {folder / pattern}. Paths start at the job file's folder.{hint}")

@@ -4,6 +4,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, Self
 
@@ -105,6 +106,6 @@ def class_number(value: Any) -> int | None:
     """A numeric label as a class. NaN and -1 (Hugging Face's mark) mean that there is none."""
     if value is None or value != value or value == -1:
         return None
-    if value != int(value):
-        raise JobError(f"data.source: the label {value} is not a whole number. Labels must be classes.")
+    if not isinstance(value, int | float | Decimal) or value % 1 != 0:
+        raise JobError(f"data.source: the label {value!r} is not a whole number. Labels must be classes.")
     return int(value)

@@ -20,7 +20,12 @@ class TrainThenTest(Source):
     ) -> None:
         train = open_images(data, folder, "train")
         train_ids: Sequence[int] = range(len(train))[: data.limit]
-        held = open_images(replace(data, source=test or data.source, split="test"), folder)
+        try:
+            held = open_images(replace(data, source=test or data.source, split=None), folder)
+        except JobError:
+            if test:
+                raise
+            held = train  # It has splits, and none is for testing.
         test_ids: Sequence[int] = range(len(held))[:test_limit]
         tested_on = test or f"the test split of {data.source}"
         if len(held) == len(train) and survey(held.read([0])) == survey(train.read([0])):

@@ -47,6 +47,8 @@ class Plan:
     load: Callable[[str], Any]
     start: Callable[[Any], Callable[[list[Row]], Any]]
     """As in `Work`."""
+    probe: list[float] = field(default_factory=list)
+    """Some outputs of the model. A hash can't see all that a model reads; these show that it changed."""
     columns: dict[str, Columns] = field(default_factory=dict)
     """The family's own columns, by table."""
     tables: Tables = field(default_factory=dict)

@@ -18,14 +18,15 @@ Changes = dict[str, Any]
 
 def expand(job: dict[str, Any], overrides: Changes) -> list[dict[str, Any]]:
     """A complete, named job for each experiment. Later wins: the file, the case, the sweep, `--set`."""
-    job, pinned = copy.deepcopy(job), {}
+    job = copy.deepcopy(job)
+    pinned: Changes = {}
     for key, value in overrides.items():
         if key.startswith("sweep."):
             job["sweep"] = _axes(job) | {key.removeprefix("sweep."): value}
         elif key.split(".")[0] in ("sweep", "cases"):
             assign(job, key, value)
         else:
-            pinned[key] = value
+            pinned |= leaves({key: value})
     axes = {key: values for key, values in _axes(job).items() if key not in pinned}
     for key, values in axes.items():
         if not isinstance(values, list) or not values:
@@ -37,19 +38,20 @@ def expand(job: dict[str, Any], overrides: Changes) -> list[dict[str, Any]]:
         raise JobError(f"sweep: {count:,} experiments are more than the limit of {MAX_EXPERIMENTS:,}.")
 
     base: Changes = {key: value for key, value in job.items() if key not in ("sweep", "cases")}
-    points: dict[str, tuple[dict[str, Any], Changes, Changes]] = {}
+    points: dict[str, tuple[dict[str, Any], Changes]] = {}
     for case, values in product(cases, product(*axes.values())):
         point: dict[str, Any] = {}
-        swept = dict(zip(axes, values, strict=True))
-        own = dict(leaves(case))
-        if clash := sorted(own.keys() & swept.keys()):
+        own, swept = dict(leaves(case)), dict(leaves(dict(zip(axes, values, strict=True))))
+        if clash := sorted(own.keys() & swept.keys() - {"name"}):
             raise JobError(f"cases: `{clash[0]}` is set by a case and by the sweep. Keep one of them.")
         for changes in (base, own, swept, pinned):
             for key, value in leaves(changes):
                 assign(point, key, copy.deepcopy(value))
         # `--set` can make two cases one.
         unnamed = json.dumps(point | {"name": None}, sort_keys=True)
-        points.setdefault(unnamed, (point, {k: v for k, v in own.items() if k not in pinned}, swept))
+        # A name tells what ran: of a named case, only what `--set` has changed needs telling.
+        told = [key for key in own if "name" not in own or _found(point, key) != own[key]] + list(swept)
+        points.setdefault(unnamed, (point, {key: _found(point, key) for key in told if key != "name"}))
     return _named(list(points.values()))
 
 
@@ -85,10 +87,15 @@ def assign(tree: Any, key: str, value: Any) -> None:
         tree = tree[index]
 
 
-def _named(points: list[tuple[dict[str, Any], Changes, Changes]]) -> list[dict[str, Any]]:
-    def title(point: dict[str, Any], case: Changes, swept: Changes, short: bool) -> str:
-        changes = (swept if "name" in case else case | swept).items()
-        words = [word for key, value in changes if key != "name" for word in _words(key, value, short)]
+def _found(tree: Any, key: str) -> Any:
+    for part in key.split("."):
+        tree = tree.get(part) if isinstance(tree, dict) else tree
+    return tree
+
+
+def _named(points: list[tuple[dict[str, Any], Changes]]) -> list[dict[str, Any]]:
+    def title(point: dict[str, Any], changes: Changes, short: bool) -> str:
+        words = [_word(key, value, short) for key, value in changes.items()]
         return " ".join(dict.fromkeys([str(point["name"]), *words] if point.get("name") else words))
 
     counts = Counter(title(*point, short=True) for point in points)
@@ -97,10 +104,8 @@ def _named(points: list[tuple[dict[str, Any], Changes, Changes]]) -> list[dict[s
     ]
 
 
-def _words(key: str, value: Any, short: bool) -> list[str]:
-    if isinstance(value, dict):
-        return [word for inner, item in value.items() for word in _words(f"{key}.{inner}", item, short)]
-    text, last = (value if isinstance(value, str) else json.dumps(value, separators=(",", ":")), key.split(".")[-1])
+def _word(key: str, value: Any, short: bool) -> str:
+    text, last = value if isinstance(value, str) else json.dumps(value, separators=(",", ":")), key.split(".")[-1]
     if not short:
-        return [f"{key}={text}"]
-    return [PurePath(text).name if last in ("name", "source") else f"{last}={text}"]
+        return f"{key}={text}"
+    return PurePath(text).name if last in ("name", "source") else f"{last}={text}"

@@ -57,11 +57,13 @@ class Classifier:
     activations: int
     """The numbers that its layers produce for one image: a measure of both time and memory."""
     digest: str
+    probe: list[float]
+    """Its first logits for a fixed image of noise."""
     device: str = "cpu"
 
     @cached_property
     def batch_size(self) -> int:
-        return max(8, min(4096, ACTIVATIONS_PER_BATCH[torch.device(self.device).type] // self.activations))
+        return max(8, min(4096, ACTIVATIONS_PER_BATCH["cpu" if self.device == "cpu" else "cuda"] // self.activations))
 
     @cached_property
     def forward_only(self) -> nn.Module:
@@ -135,7 +137,9 @@ def adopt(net: Any, settings: ImageModel, code: str = "", relayout: bool = True)
         raise JobError(f"model.classes: {len(settings.classes)} names for {logits.shape[1]} outputs.")
     digest = fingerprint(net, f"{code}{inputs}")
     net = _channels_last(net, probe, logits) if relayout else net
-    return Classifier(net, inputs, dtype, logits.shape[1], settings.classes, activations, digest)
+    return Classifier(
+        net, inputs, dtype, logits.shape[1], settings.classes, activations, digest, logits[0, :16].tolist()
+    )
 
 
 def _check_normalize(normalize: Normalize, channels: int) -> None:
@@ -155,7 +159,7 @@ def _try(net: nn.Module, probe: Tensor) -> tuple[Any, int]:
         return net(probe.clone()), sum(sizes) // len(probe)
     except Exception as error:
         shape = list(probe.shape[1:])
-        raise JobError(f"model.input_shape: on images of {shape} the model raised {describe(error)}") from error
+        raise JobError(f"model.source: on `model.input_shape` {shape} the model raised {describe(error)}") from error
     finally:
         for hook in hooks:
             hook.remove()
@@ -171,7 +175,9 @@ def _check_logits(net: nn.Module, probe: Tensor, logits: Any) -> None:
     for probabilities in (logits, logits.exp()):
         if (probabilities >= 0).all() and ((probabilities.sum(1) - 1).abs() < 1e-5).all():
             raise JobError("model.source: the model ends in a softmax. Return the logits before it.")
-    if not _close(net(probe.clone()), logits) or not _close(net(probe[1:].clone()), logits[1:]):
+    if (alone := _try(net, probe[:1])[0]).shape != logits[:1].shape:
+        raise JobError(f"model.source: for one image the model returns {list(alone.shape)}. Look for a `squeeze()`.")
+    if not _close(net(probe.clone()), logits) or not _close(alone, logits[:1]):
         raise JobError(
             "model.source: the model's output for an image changes from call to call, or with the rest of "
             "the batch. Look for dropout or batch norm that ignores `self.training`."
@@ -196,6 +202,9 @@ def _channels_last(net: nn.Module, probe: Tensor, logits: Tensor) -> nn.Module:
     return net
 
 
-def adopt_copy(net: Any, settings: ImageModel) -> Classifier:
+def copied(net: Any) -> Any:
     """For a network that the caller goes on using: theirs keeps its mode, device and gradients."""
-    return adopt(copy.deepcopy(net), settings)
+    # deepcopy refuses a tensor that was computed from others, as the old weight_norm leaves behind.
+    layers = net.modules() if isinstance(net, nn.Module) else ()
+    held = (value for layer in layers for value in vars(layer).values() if isinstance(value, Tensor))
+    return copy.deepcopy(net, {id(tensor): tensor.detach().clone() for tensor in held})

@@ -1,6 +1,7 @@
 """A hash of a built model, which changes when its weights or its make-up do."""
 
 import hashlib
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ def fingerprint(model: Any, code: str = "") -> str:
 
 
 def describe_values(value: Any, text: bool = True, depth: int = 4) -> str:
-    """The numbers, tensors and, if asked, text within a value. Any other object is passed over."""
+    """The numbers, tensors and, if asked, text within a value. Functions count by their names."""
     if isinstance(value, Tensor):
         content = value.detach().to_dense().cpu().contiguous().view(-1).view(torch.uint8).numpy()
         return f"{value.dtype}{tuple(value.shape)}{hashlib.sha256(content.data).hexdigest()}"
@@ -30,6 +31,12 @@ def describe_values(value: Any, text: bool = True, depth: int = 4) -> str:
         return f"{value.dtype}{value.shape}{hashlib.sha256(value.tobytes()).hexdigest()}"
     if isinstance(value, int | float) or (text and isinstance(value, str)):
         return repr(value)
+    if isinstance(value, nn.Module):
+        return describe_values(value.state_dict(), text)
+    if text and hasattr(value, "__qualname__"):
+        return str(value.__qualname__)
+    if text and hasattr(value, "__dict__") and not isinstance(value, ModuleType | dict):
+        value = {name: item for name, item in vars(value).items() if not name.startswith("_")}
     if depth and isinstance(value, list | tuple):
         value = dict(enumerate(value))
     if depth and isinstance(value, dict):

@@ -34,7 +34,7 @@ class Options:
 
 def entry(experiment: Experiment) -> Entry:
     plan = experiment.plan
-    return Entry(experiment.name, plan.n_inputs, experiment.identity, experiment.settings, plan.facts)
+    return Entry(experiment.name, plan.n_inputs, experiment.identity, experiment.settings, plan.facts, plan.probe)
 
 
 def run_folder(out: str | PathLike[str]) -> Folder:
@@ -105,16 +105,18 @@ def shards(gaps: list[range], size: int) -> Iterator[range]:
 
 
 def _refuse_changes(manifest: Manifest, experiments: Sequence[Experiment], folder: Folder) -> None:
-    new = [experiment for experiment in experiments if experiment.id not in manifest.experiments]
-    ids = {experiment.id for experiment in experiments}
+    entries = {experiment.id: entry(experiment) for experiment in experiments}
+    new = [found.identity for key, found in entries.items() if key not in manifest.experiments]
     for key, old in manifest.experiments.items():
-        if key not in ids and manifest.done(key):
-            changes = min((differences(old.identity, experiment.identity) for experiment in new), key=len, default=[])
-            what = f"would change `{old.name}`: {'; '.join(changes)}" if changes else f"would drop `{old.name}`"
-            raise JobError(
-                f"--out: {folder} holds other results. This job {what}. "
-                "Choose another folder, or give --overwrite to delete the experiments that this job doesn't have."
-            )
+        if not manifest.done(key) or (key in entries and old.behaves_like(entries[key])):
+            continue
+        changes = min((differences(old.identity, identity) for identity in new), key=len, default=[])
+        changes = ["the model's outputs changed"] if key in entries else changes
+        what = f"would change `{old.name}`: {'; '.join(changes)}" if changes else f"would drop `{old.name}`"
+        raise JobError(
+            f"--out: {folder} holds other results. This job {what}. "
+            "Choose another folder, or give --overwrite to delete the experiments that this job doesn't have."
+        )
 
 
 def _refuse_errors(manifest: Manifest, experiments: Sequence[Experiment], folder: Folder) -> None:

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import math
 import zlib
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple, Self
@@ -52,8 +53,14 @@ class Entry:
     identity: dict[str, Any]
     settings: dict[str, Any]
     facts: dict[str, Any]
+    probe: list[float]
     ran_on: list[dict[str, Any]] = field(default_factory=list)
     """Each device and set of versions that has worked on it."""
+
+    def behaves_like(self, other: Self) -> bool:
+        """Do their models give the same outputs, up to another machine's rounding?"""
+        scale = max((abs(value) for value in self.probe if math.isfinite(value)), default=0)
+        return not any(abs(a - b) > 1e-3 * scale for a, b in zip(self.probe, other.probe, strict=False))
 
 
 @dataclass

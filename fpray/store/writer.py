@@ -37,10 +37,13 @@ class Writer:
     def adopt(self, kind: str, experiments: dict[str, Entry], schemas: dict[str, pa.Schema]) -> list[str]:
         """Make these the run's experiments, keeping what they have. Returns the parts found damaged."""
         old = self.manifest
-        commits = [commit for commit in old.commits if commit.experiment in experiments]
+        kept = {
+            key for key, entry in old.experiments.items() if key in experiments and entry.behaves_like(experiments[key])
+        }
+        commits = [commit for commit in old.commits if commit.experiment in kept]
         damaged = replace(old, commits=commits).damaged(self.folder)
         commits = [c for c in commits if not any(part.file in damaged for part in c.parts.values())]
-        for key in experiments.keys() & old.experiments.keys():
+        for key in kept:
             experiments[key].ran_on = old.experiments[key].ran_on
         if commits:
             both = (old.schemas, schemas)

@@ -16,7 +16,7 @@ from fpray.families.base import KEPT_SAMPLE, Plan, Workspace
 from fpray.families.features.experiment import COLUMNS, Experiment
 from fpray.families.features.explainers.base import Query
 from fpray.families.features.settings import FeaturesJob
-from fpray.models.classifier import Classifier, adopt_copy, load_classifier
+from fpray.models.classifier import Classifier, adopt, copied, load_classifier
 from fpray.seeds import sample_ids
 from fpray.work import Failure
 
@@ -35,7 +35,7 @@ def plan_files(job: FeaturesJob, workspace: Workspace) -> Plan:
 
 def plan_tensors(job: FeaturesJob, net: Any, images: Any, labels: Any) -> Plan:
     images = as_images(images)
-    model = adopt_copy(net, replace(job.model, input_shape=job.model.input_shape or images.shape[1:]))
+    model = adopt(copied(net), replace(job.model, input_shape=job.model.input_shape or images.shape[1:]))
     return _plan(job, InMemory(images, labels), model, Workspace())
 
 
@@ -73,6 +73,7 @@ def _plan(job: FeaturesJob, source: Source, model: Classifier, workspace: Worksp
         digests=digests,
         load=model.to,
         start=start,
+        probe=model.probe,
         columns=COLUMNS,
         facts={"explainer": job.explainer.name, "dtype": job.model.dtype, "classes": model.classes},
     )
@@ -98,7 +99,10 @@ def _resolved(job: FeaturesJob, model: Classifier) -> FeaturesJob:
     """The job with the defaults that depend on the model, or on other settings, written out."""
     inputs, given = model.inputs, job.explainer
     small = max(inputs.shape[1:]) <= SMALL
-    features = given.features or ("pixels" if given.name != "lime" else "patches" if small else "superpixels")
+    implied = "patches" if given.patch_size else "superpixels" if given.segments else None
+    features = (
+        given.features or implied or ("pixels" if given.name != "lime" else "patches" if small else "superpixels")
+    )
     defaults: dict[str, Any] = {
         "features": features,
         "patch_size": (4 if small else 16) if features == "patches" else None,

@@ -32,8 +32,9 @@ class Explaining(Settings):
     def __post_init__(self) -> None:
         if not isinstance(self.baseline, str) and not 0 <= self.baseline <= 1:
             raise ValueError("a number for `baseline` is a pixel value, from 0 (black) to 1 (white)")
-        self.only_with("features", "patches", "patch_size")
-        self.only_with("features", "superpixels", "segments")
+        if self.features or (self.patch_size and self.segments):
+            self.only_with("features", "patches", "patch_size")
+            self.only_with("features", "superpixels", "segments")
         self.only_with("keep", "mass", "share")
         self.only_with("baseline", "blur", "blur_sigma")
 

@@ -1,6 +1,5 @@
 """From a prototypes job to its plan. The graph is made here, once, so that all shards see the same one."""
 
-import copy
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -19,6 +18,7 @@ from fpray.families.prototypes.experiment import COLUMNS, FromInputs, FromProtot
 from fpray.families.prototypes.graph import Graph, describe
 from fpray.families.prototypes.model import PrototypeModel, adopt_model, load_model
 from fpray.families.prototypes.settings import PrototypesJob
+from fpray.models.classifier import copied
 from fpray.seeds import sample_ids
 
 PIXELS_PER_SHARD = 400_000
@@ -34,7 +34,7 @@ def plan_files(job: PrototypesJob, workspace: Workspace) -> Plan:
 
 def plan_tensors(job: PrototypesJob, net: Any, images: Any, labels: Any) -> Plan:
     images = as_images(images)
-    model = adopt_model(copy.deepcopy(net), replace(job.model, input_shape=job.model.input_shape or images.shape[1:]))
+    model = adopt_model(copied(net), replace(job.model, input_shape=job.model.input_shape or images.shape[1:]))
     return _plan(job, InMemory(images, labels) if job.explainer.start == "inputs" else None, model, Workspace())
 
 
@@ -78,6 +78,7 @@ def _plan(job: PrototypesJob, source: Source | None, model: PrototypeModel, work
         digests={"data": data, "model": model.digest},
         load=model.to,
         start=start,
+        probe=seen.distances[0, :16].tolist(),
         columns=COLUMNS,
         tables={"prototypes": rows},
         facts={"explainer": "prototypes", "dtype": job.model.dtype, "classes": model.classes},

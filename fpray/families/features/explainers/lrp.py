@@ -12,10 +12,15 @@ from fpray.families.features.explainers.base import Explainer, OneByOne, Query
 from fpray.families.features.explainers.rules import NoRule, Rules
 
 
+def _signed(scores: Tensor, rule: str) -> Tensor:
+    """z+ shares out the logit's size. A negative logit would otherwise rank the best evidence last."""
+    return scores.abs() if rule == "z+" else scores
+
+
 class Lrp(Explainer):
     def scores(self, query: Query) -> Tensor:
         x = query.x
-        return query.cut.pool(x * self.model.gradients(x, query.target, self.forward))
+        return _signed(query.cut.pool(x * self.model.gradients(x, query.target, self.forward)), self.settings.rule)
 
     def forward(self, x: Tensor) -> Tensor:
         with Rules(self.settings.rule, self.settings.epsilon, self.settings.gamma):
@@ -90,7 +95,8 @@ class CaptumLrp(OneByOne):
                 rule.STABILITY_FACTOR = self.settings.epsilon
                 vars(layer)["rule"] = rule
         with warnings.catch_warnings(action="ignore"):
-            return query.cut.pool(LRP(self.net).attribute(query.x.requires_grad_(), query.target))[0]
+            relevance = LRP(self.net).attribute(query.x.requires_grad_(), query.target)
+        return _signed(query.cut.pool(relevance)[0], self.settings.rule)
 
     def check(self, query: Query) -> None:
         # captum sees only modules: past a residual `+` its relevance adds up to anything, with no warning.
