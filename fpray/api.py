@@ -1,6 +1,7 @@
 """fpray from Python. The commands are thin shells around these functions."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -78,7 +79,12 @@ def open(run: Location) -> Run:
 
 def check(job: JobLike, *, set: Overrides = None) -> list[dict[str, Any]]:
     """Validate a job of either sort and try its models, without running. Returns its experiments."""
-    experiments = plan(job_file.load(job, set, training=None))
+    loaded = job_file.load(job, set, training=None)
+    experiments, load = plan(loaded), lru_cache(maxsize=1)(lambda digest: loads[digest](_device(None)))
+    loads = {experiment.plan.digests["model"]: experiment.plan.load for experiment in experiments}
+    with job_file.blaming(loaded.title):
+        for planned in (experiment.plan for experiment in experiments if experiment.plan.untried):
+            planned.start(load(planned.digests["model"]))
     return [{"experiment": e.id, "name": e.name, "inputs": e.plan.n_inputs} for e in experiments]
 
 
@@ -131,8 +137,6 @@ def trace(
     `explainer` is a name or a job's `explainer` block. `settings` are a job's other keys, such as
     `seed` and `max_steps`; nested ones go in `set`. The caller's model is left as it is.
     """
-    import torch
-
     block = {"name": explainer} if isinstance(explainer, str) else explainer
     raw = {"kind": kind, "data": {"source": "memory"}, "model": {"source": "memory"}, "explainer": block}
     point, *others = expand(job_file.plain(raw | settings), job_file.plain(set or {}))
@@ -142,10 +146,7 @@ def trace(
     assert isinstance(job, RecursionJob)
     experiment = Experiment(job.plan_in_memory(model, inputs, labels))
     planned, tabulator = experiment.plan, Tabulator.of(experiment)
-    device = str(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-    if device.startswith("cuda") and not torch.cuda.is_available():
-        raise JobError(f"device: torch finds no GPU for `{device}`.")
-    process = tabulator.around(planned.start, planned.load(device))
+    process = tabulator.around(planned.start, planned.load(_device(device)))
     results = [
         process(planned.source.read(ids)) for ids in running.shards([range(planned.n_inputs)], planned.shard_size)
     ]
@@ -159,3 +160,12 @@ def trace(
         for name, schema in tabulator.schemas.items()
     }
     return Traced(manifest, tables)
+
+
+def _device(asked: Any) -> str:
+    import torch
+
+    device = str(asked or ("cuda" if torch.cuda.is_available() else "cpu"))
+    if device.startswith("cuda") and not torch.cuda.is_available():
+        raise JobError(f"device: torch finds no GPU for `{device}`.")
+    return device

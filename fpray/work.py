@@ -54,3 +54,9 @@ class Work:
     """From the model to the function that turns a shard into named tables."""
     whole: bool = False
     """Its shards can't be split, as a training set can't. Such work says how it is doing through `progress`."""
+    pooled: bool = False
+    """The model is costly to load, so actors hold it."""
+    memory: int = 0
+    """The bytes that a worker holds, where that is much."""
+    untried: bool = False
+    """`start` checks what the driver could not."""

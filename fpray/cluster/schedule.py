@@ -1,11 +1,12 @@
 """Keep the workers busy with a bounded window of shards, and find the input that a failure is due to."""
 
+import time
 import uuid
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import ray
@@ -13,7 +14,9 @@ from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
 from ray.util.queue import Queue
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from fpray.cluster.worker import Order, Shards, pack, run_task
+from fpray.cluster.capacity import needs_of, room_for
+from fpray.cluster.crews import Crew, Needs, Pool, Tasks
+from fpray.cluster.worker import Order, Shards, pack
 from fpray.errors import JobError, RunError, describe, out_of_memory
 from fpray.work import Row, Work
 
@@ -51,7 +54,7 @@ class Unit:
     reader: Any
     load: Any
     start: Any
-    options: dict[str, Any]
+    needs: Needs
     proven: bool = False
     doubts: list[Failed] = field(default_factory=list)
     """Failures before its first success: the inputs' fault, or the job's?"""
@@ -69,87 +72,88 @@ class Scheduler:
     def __init__(self, workers: int | None, embedded: bool) -> None:
         self.workers, self.embedded = workers, embedded
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        self.reader: Any = (
-            ray.remote(Shards)
-            .options(num_cpus=0, max_restarts=-1, max_task_retries=ATTEMPTS, scheduling_strategy=here)
-            .remote()
+        reader = ray.remote(Shards).options(
+            num_cpus=0, max_restarts=-1, max_task_retries=ATTEMPTS, scheduling_strategy=here
         )
-        # For GPU tasks Ray's default is one call a process, which would load the model for every shard.
-        self.task = ray.remote(max_calls=0, max_retries=0)(run_task)
+        self.reader: Any = reader.remote()
         # A cluster can outlive a run, and its workers must not take an earlier run's model for this one's.
         self.nonce = uuid.uuid4().hex
         self.mail: Queue | None = None
         self.ready: deque[Shard] = deque()
         self.running: dict[Any, Shard] = {}
         self.unproven: dict[str, Unit] = {}
+        self.room: dict[Needs, int] = {}
+        self.crew: Crew
 
-    def execute(self, works: Iterable[Work]) -> Iterator[Done | Failed | Progress | None]:
+    def execute(self, works: Sequence[Work]) -> Iterator[Done | Failed | Progress | None]:
         """Every input once, in `Done` or `Failed`. None, now and then, lets the caller do its own chores."""
-        shards = self._shards(works)
+        self.crew = Pool() if works[0].pooled else Tasks()
+        shards, counted = self._shards(works), time.monotonic()
         try:
             while self._submit(shards):
-                finished, _ = ray.wait(list(self.running), timeout=0.5)
-                for reference in finished:
+                finished = ray.wait(list(self.running), timeout=0.2)[0] if self.running else time.sleep(0.05)
+                for reference in finished or ():
                     events = self._collect(reference, self.running.pop(reference))
                     self._submit(shards)
                     yield from events
                 yield from self.mail.get_nowait_batch(self.mail.size()) if self.mail is not None else ()
                 yield None
+                if time.monotonic() - counted > 1:
+                    self.room, counted = {}, time.monotonic()
             for unit in self.unproven.values():
                 yield from unit.doubts
         finally:
-            for reference in self.running if not self.embedded else ():
-                ray.cancel(reference, force=True)
+            self.crew.release(busy_too=True)
 
-    def cores(self) -> int:
-        """Of the largest node."""
-        return int(max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]))
-
-    def _shards(self, works: Iterable[Work]) -> Iterator[Shard]:
+    def _shards(self, works: Sequence[Work]) -> Iterator[Shard]:
+        """First an empty shard of all untried work, so that a fault in the last comes out before the first runs."""
+        trials = [(work, [range(0)]) for work in works if work.untried and len(works) > 1]
         model_key = load = None
-        for work in works:
+        for work, ranges in chain(reversed(trials), ((work, work.shards) for work in works)):
             if work.model_key != model_key:
                 model_key, load = work.model_key, pack(work.load)
             if work.whole and self.mail is None:
                 self.mail = Queue(actor_options={"num_cpus": 0})
-            unit = Unit(work, pack(work.reader), load, pack(work.start), self._options(work))
-            for ids in work.shards:
+            unit = Unit(work, pack(work.reader), load, pack(work.start), needs_of(work, self.embedded))
+            for ids in ranges:
                 yield self._read(unit, ids)
 
     def _read(self, unit: Unit, ids: range, attempt: int = 1) -> Shard:
         return Shard(unit, ids, self.reader.read.remote(unit.work.key, unit.reader, ids), attempt)
 
-    def _options(self, work: Work) -> dict[str, Any]:
-        have, wanted = ray.cluster_resources(), work.resources
-        needs = {"CPU": wanted.cpus or 1, "GPU": min(1, have.get("GPU", 0)) if wanted.gpus is None else wanted.gpus}
-        for name, amount in needs.items():
-            if self.embedded and amount > (there := have.get(name, 0)):
-                raise JobError(f"resources.{name.lower()}s: a worker asks for {amount:g}; this machine has {there:g}.")
-        return {"num_cpus": needs["CPU"], "num_gpus": needs["GPU"]}
-
     def _submit(self, shards: Iterator[Shard]) -> bool:
         """Fill the free workers, read ahead for the next ones, and say whether anything is left."""
         while True:
-            self.ready.extend(islice(shards, max(0, len(self.running) + 1 - len(self.ready))))
-            if not self.ready or len(self.running) >= self._width(self.ready[0].unit):
+            self.ready.extend(islice(shards, max(0, len(self.running) + 2 - len(self.ready))))
+            if not self.ready:
+                self.crew.release()
                 return bool(self.running)
-            shard = self.ready.popleft()
+            shard = self.ready[0]
             unit, work = shard.unit, shard.unit.work
+            on_trial = shard.ids and not all(other.ids for other in self.running.values())
+            if not self.crew.has_room(unit.needs, self._most(unit.needs), len(self.ready)) or on_trial:
+                return True
             report = partial(_post, self.mail, work.key) if work.whole else None
-            order = Order(self.nonce + work.key, self.nonce + work.model_key, unit.options["num_cpus"], report)
-            self.running[self.task.options(**unit.options).remote(order, unit.load, unit.start, shard.rows)] = shard
+            order = Order(self.nonce + work.key, self.nonce + work.model_key, unit.needs.num_cpus, report)
+            self.running[self.crew.start(unit.needs, order, unit.load, unit.start, shard.rows)] = self.ready.popleft()
 
-    def _width(self, unit: Unit) -> int:
-        if self.workers:
-            return self.workers
-        return max(1, int(ray.cluster_resources().get("CPU", 0) // unit.options["num_cpus"]))
+    def _most(self, needs: Needs) -> int:
+        if needs not in self.room:
+            self.room[needs] = room_for(needs)
+        # On a cluster, what is asked for beyond the room is what makes an autoscaler add nodes.
+        most = self.room[needs] if self.embedded else 2 * self.room[needs] + 1
+        return min(most, self.workers or most)
 
     def _collect(self, reference: Any, shard: Shard) -> list[Done | Failed]:
         unit = shard.unit
         try:
             result, ran_on = ray.get(reference)
         except RayError as error:
+            self.crew.finish(reference, error)
             return self._failed(shard, error)
+        self.crew.finish(reference, None)
+        if not shard.ids:
+            return []
         doubts, unit.doubts, unit.proven = unit.doubts, [], True
         self.unproven.pop(unit.work.key, None)
         return [*doubts, Done(unit.work.key, shard.ids, result, ran_on)]
@@ -160,14 +164,15 @@ class Scheduler:
             rows = ray.get(shard.rows)
         except RayError as unread:
             raise RunError(f"The data could not be read. {_cause(unread)}") from None
-        if isinstance(getattr(error, "cause", None), RunError | JobError):
-            raise RunError(_cause(error)) from None
-        if isinstance(error, OutOfMemoryError) or out_of_memory(getattr(error, "cause", error)):
+        if isinstance(cause := getattr(error, "cause", None), RunError | JobError):
+            raise type(cause)(str(cause)) from None
+        if isinstance(error, OutOfMemoryError) or out_of_memory(cause or error):
             raise RunError("The machine ran out of memory. Run again with fewer --workers.") from None
 
-        if shard.attempt < (ATTEMPTS if len(ids) == 1 or unit.work.whole else 2):
+        whole = unit.work.whole or not ids
+        if shard.attempt < (ATTEMPTS if len(ids) == 1 or whole else 2):
             self.ready.appendleft(replace(shard, attempt=shard.attempt + 1))
-        elif unit.work.whole:
+        elif whole:
             raise RunError(f"The work failed {ATTEMPTS} times. {_cause(error)}") from None
         elif len(ids) > 1:
             halves = (ids[len(ids) // 2 :], ids[: len(ids) // 2])

@@ -12,7 +12,7 @@ import numpy as np
 import ray
 from numpy.typing import NDArray
 
-from fpray.errors import JobError
+from fpray.errors import JobError, RunError, describe
 from fpray.work import Reader, Row, progress
 
 LIBRARIES = ("fpray", "torch", "numpy", "pillow", "scikit-image", "captum", "shap", "lime", "transformers", "ray")
@@ -64,13 +64,23 @@ class Bench:
             self.key = self.model_key = ""
             self.model = self.process = None
             gc.collect()
-            self.model, self.model_key = pickle.loads(load.data)(device), order.model_key + device
+            self.model, self.model_key = _set_up(load, device), order.model_key + device
         if order.key != self.key:
             self.key, self.process = "", None
-            self.process, self.key = pickle.loads(start.data)(self.model), order.key
+            self.process, self.key = _set_up(start, self.model), order.key
         if order.report:
             progress.set(order.report)
-        return self.process(rows), provenance(device)
+        return self.process(rows) if rows else None, provenance(device)
+
+
+def _set_up(parcel: Parcel, argument: Any) -> Any:
+    try:
+        return pickle.loads(parcel.data)(argument)
+    except (JobError, RunError):
+        raise
+    except Exception as error:
+        # No input has been touched yet, so none must take the blame.
+        raise RunError(f"A worker could not set up: {describe(error)}") from error
 
 
 BENCH = Bench()

@@ -4,7 +4,11 @@ from importlib import import_module
 
 from fpray.families.base import Family
 
-FAMILIES = {"features": "fpray.families.features", "prototypes": "fpray.families.prototypes"}
+FAMILIES = {
+    "features": "fpray.families.features",
+    "prototypes": "fpray.families.prototypes",
+    "sae": "fpray.families.sae",
+}
 
 
 def family(kind: str) -> Family:

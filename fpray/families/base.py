@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from fpray.data.source import Source
 
 T = TypeVar("T")
+CONTROL_SAMPLE = 200
 KEPT_SAMPLE = 100
 """How many of an experiment's inputs its run keeps, for pictures."""
 
@@ -46,7 +47,10 @@ class Plan:
     """Hashes of what the settings only point to, at least `data` and `model`."""
     load: Callable[[str], Any]
     start: Callable[[Any], Callable[[list[Row]], Any]]
-    """As in `Work`."""
+    pooled: bool = False
+    memory: int = 0
+    untried: bool = False
+    """These five are as in `Work`."""
     probe: list[float] = field(default_factory=list)
     """Some outputs of the model. A hash can't see all that a model reads; these show that it changed."""
     columns: dict[str, Columns] = field(default_factory=dict)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
@@ -11,6 +12,7 @@ from fpray.families.base import Plan, Workspace
 from fpray.job.file import JobFile, blaming
 from fpray.job.sweep import leaves
 from fpray.settings import identity
+from fpray.work import Work
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,19 @@ class Experiment:
     @property
     def settings(self) -> dict[str, Any]:
         return asdict(self.plan.settings)
+
+    def work(self, shards: Iterable[range]) -> Work:
+        plan = self.plan
+        described = (
+            self.id,
+            plan.source,
+            shards,
+            plan.settings.resources,
+            plan.digests["model"],
+            plan.load,
+            plan.start,
+        )
+        return Work(*described, pooled=plan.pooled, memory=plan.memory, untried=plan.untried)
 
 
 def _hash(value: Any) -> str:

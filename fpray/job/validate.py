@@ -16,6 +16,8 @@ adapter: Any = cache(TypeAdapter)
 
 def validate(point: dict[str, Any], training: bool) -> Job:
     point = _without_nulls(point)
+    if isinstance(properties := point.get("properties"), list):
+        point["properties"] = [{"name": item} if isinstance(item, str) else item for item in properties]
     kind = point.get("kind", "features" if training else None)
     if kind is None and "training" not in point:
         raise JobError(f"kind: this key is required. Choose from: {', '.join(FAMILIES)}.")
@@ -41,6 +43,11 @@ def _without_nulls(tree: dict[str, Any]) -> dict[str, Any]:
 
 
 def _explain(settings: type, errors: list[Any]) -> str:
+    # In a list of named blocks pydantic tries every kind, and only the one with the right name has a say.
+    misnamed = {e["loc"][:-1]: e for e in errors if e["loc"][-1:] == ("name",) and isinstance(e["loc"][-3:][0], int)}
+    if misnamed and not (errors := [e for e in errors if e["loc"][:3] not in misnamed]):
+        key, given = next((location[0], e["input"]) for location, e in misnamed.items())
+        return f"{key}: there is no `{given}`. {nearest(str(given), map(_tag, _blocks(_types(settings)[key])))}"
     # A misspelt key also leaves the right one missing; the misspelling is the cause.
     error = min(errors, key=lambda e: e["type"] != "unexpected_keyword_argument")
     path, owners, siblings = _locate(settings, error["loc"])
@@ -76,14 +83,12 @@ def _locate(settings: type, location: tuple[Any, ...]) -> tuple[list[str], list[
     path: list[str] = []
     blocks, owners, siblings = [settings], [settings], []
     for part in location:
-        if len(blocks) > 1 and (tagged := [block for block in blocks if _tag(block) == part]):
+        if len(blocks) > 1 and (tagged := [block for block in blocks if part in (_tag(block), block.__name__)]):
             blocks, siblings = tagged, blocks
         elif blocks and isinstance(part, str):
             path.append(part)
             owners, blocks = blocks, _blocks(_types(blocks[0]).get(part))
             siblings = siblings if owners[0] in siblings else []
-        elif blocks:
-            path.append(str(part))
     return path, owners, blocks if len(blocks) > 1 else siblings
 
 

@@ -45,6 +45,16 @@ class ImageModel(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class CausalModel(Settings):
+    source: str = setting(identity=False, min_length=1)
+    """`hf:NAME`, or a folder as `save_pretrained` writes it."""
+    revision: str | None = setting(None, identity=False)
+    """A branch, tag or commit on the hub. The commit that it stands for is recorded and hashed."""
+    dtype: Literal["float32", "bfloat16"] | None = None
+    """By default bfloat16 on a GPU, and float32 on CPUs."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class NewImageModel(Settings):
     """The `model` of a training job."""
 
@@ -95,3 +105,8 @@ def locate_model(source: str, folder: Path, key: str = "model.source") -> Path:
     else:
         problem = f"{path} is not a model folder"
     raise JobError(f"{key}: {problem}. Give a folder from `fpray train`, or `file.py:function`.")
+
+
+def locate_checkpoint(source: str, folder: Path, key: str) -> None:
+    if not source.startswith("hf:") and not (path := folder / Path(source).expanduser()).is_dir():
+        raise JobError(f"{key}: there is no folder {path}. For the hub, write `hf:OWNER/NAME`.")

@@ -1,7 +1,7 @@
 """Run or resume a job: work out what its folder lacks, and commit that as it comes in."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
 
@@ -15,7 +15,6 @@ from fpray.store.folder import Folder
 from fpray.store.manifest import MANIFEST, Entry, Manifest
 from fpray.store.schema import union
 from fpray.store.writer import Writer
-from fpray.work import Work
 
 
 @dataclass(frozen=True)
@@ -74,12 +73,12 @@ def _execute(
     works = []
     for experiment in experiments:
         key, plan = experiment.id, experiment.plan
-        todo = shards(writer.manifest.missing(key), plan.shard_size)
-        start = partial(tabulators[key].around, plan.start)
-        works.append(Work(key, plan.source, todo, plan.settings.resources, plan.digests["model"], plan.load, start))
+        work = experiment.work(shards(writer.manifest.missing(key), plan.shard_size))
+        works.append(replace(work, start=partial(tabulators[key].around, plan.start)))
         meter.add(key, experiment.name, writer.manifest.done(key), plan.n_inputs)
 
-    cpus = options.workers and options.workers * max(work.resources.cpus or 1 for work in works)
+    # A pool shares the machine's cores out by itself.
+    cpus = None if works[0].pooled else options.workers and options.workers * max(w.resources.cpus or 1 for w in works)
     with connected(options.address, cpus) as embedded, meter:
         from fpray.cluster.schedule import Done, Failed, Scheduler
 

@@ -41,7 +41,7 @@ def _is_trained(experiment: Experiment, folder: Folder, overwrite: bool) -> bool
             raise JobError(f"--out: {folder} holds other files, such as {min(held)}. Choose a new folder.") from None
         return False
     if same or overwrite or not card["files"]:
-        return same and bool(card["files"]) and held.keys() >= set(card["files"])
+        return same and bool(card["files"]) and all(folder.read(file) for file in card["files"])
     raise JobError(f"--out: {folder} holds another model: {'; '.join(changes)}. Choose another, or give --overwrite.")
 
 
@@ -50,10 +50,11 @@ def _execute(experiments: dict[str, Experiment], folders: dict[str, Folder], opt
         meter.add(key, f"{experiment.name} (%)", 0, 100)
     shares = dict.fromkeys(experiments, 0.0)
     with connected(options.address, None) as embedded, meter:
+        from fpray.cluster.capacity import most_cores
         from fpray.cluster.schedule import Done, Progress, Scheduler
 
         scheduler = Scheduler(options.workers, embedded)
-        cpus = max(1, scheduler.cores() // min(len(experiments), options.workers or len(experiments)))
+        cpus = max(1, most_cores() // min(len(experiments), options.workers or len(experiments)))
         for event in scheduler.execute([_work(experiment, cpus) for experiment in experiments.values()]):
             if isinstance(event, Done):
                 _save(experiments[event.key], folders[event.key], event.result, event.ran_on)
@@ -65,16 +66,13 @@ def _execute(experiments: dict[str, Experiment], folders: dict[str, Folder], opt
 
 
 def _work(experiment: Experiment, cpus: int) -> Work:
-    plan = experiment.plan
-    resources = replace(plan.settings.resources, cpus=plan.settings.resources.cpus or cpus)
-    shards = [range(plan.n_inputs)]
-    return Work(experiment.id, plan.source, shards, resources, plan.digests["model"], plan.load, plan.start, whole=True)
+    work = experiment.work([range(experiment.plan.n_inputs)])
+    return replace(work, resources=replace(work.resources, cpus=work.resources.cpus or cpus), whole=True)
 
 
 def _save(experiment: Experiment, folder: Folder, files: dict[str, Any], ran_on: dict[str, Any]) -> None:
     card = files.pop(CARD) | experiment.plan.facts | ran_on
     card |= {"id": experiment.id, "settings": experiment.settings, "identity": experiment.identity}
-    folder.root.mkdir(exist_ok=True)
     # A card that lists no files marks the folder as ours and unfinished, so no kill can pair it with other weights.
     folder.write(CARD, json.dumps(card | {"files": []}).encode())
     for name, content in files.items():

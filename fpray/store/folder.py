@@ -42,7 +42,7 @@ class Folder:
         """All or nothing, even if the power fails."""
         path, unfinished = self.root / name, self.root / UNFINISHED
         try:
-            path.parent.mkdir(exist_ok=True)
+            path.parent.mkdir(parents=True, exist_ok=True)
             with unfinished.open("wb") as stream:
                 stream.write(content)
                 stream.flush()

@@ -1,0 +1,35 @@
+-- The paper's verdict beside the true one. `set_repeated` is the share that the paper would call converged.
+-- Steps, norms and radii are medians, over the traces that have them.
+-- The last three columns are for the prompts that have a `noise` control: how often the SAE keeps the top token
+-- longer than noise of the same size does, how often less long, and the median of its first step's KL over noise's.
+WITH at_repeat AS (
+    SELECT experiment, input_id, step AS support_repeat_step, norm AS repeat_norm FROM steps
+),
+noise AS (
+    SELECT experiment, input_id, coalesce(prediction_break_step, n_steps + 1) AS noise_break, first_kl AS noise_kl
+    FROM controls
+    WHERE control = 'noise'
+)
+SELECT
+    name,
+    explainer,
+    count(*) AS prompts,
+    count(error) AS errors,
+    count(support_repeat_step) / nullif(count(n_steps), 0) AS set_repeated,
+    rate(outcome = 'diverged') FILTER (error IS NULL) AS diverged,
+    rate_low(outcome = 'diverged') FILTER (error IS NULL) AS diverged_low,
+    rate_high(outcome = 'diverged') FILTER (error IS NULL) AS diverged_high,
+    median(prediction_break_step) AS break_step,
+    median(support_repeat_step) AS repeat_step,
+    median(diverged_step) AS diverged_step,
+    median(repeat_norm / norm) AS norm_ratio_at_repeat,
+    median(spectral_radius) AS spectral_radius,
+    rate(coalesce(prediction_break_step, n_steps + 1) > noise_break) AS outlasts_noise,
+    rate(coalesce(prediction_break_step, n_steps + 1) < noise_break) AS noise_outlasts,
+    median(first_kl / nullif(noise_kl, 0)) AS kl_over_noise
+FROM traces
+JOIN experiments USING (experiment)
+LEFT JOIN at_repeat USING (experiment, input_id, support_repeat_step)
+LEFT JOIN noise USING (experiment, input_id)
+GROUP BY position, name, explainer
+ORDER BY position;

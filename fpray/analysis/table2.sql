@@ -1,0 +1,43 @@
+-- Table 2 of "Fixed Point Explainability", by category, and beside it what the paper doesn't look at.
+-- base, single and double are steps 0, 1 and 2. constant is where the paper stops: the first step whose
+-- latents are those of the step before. `prompts` counts the traces that have such a step.
+-- An answer is correct if it is the top token, once both are stripped and lower-cased.
+-- `jaccard` is with step 1's latents. `norm_ratio` is the median of the norm over step 0's.
+-- `settled` is the share whose vector, and not just its set of latents, ever stops moving.
+WITH wanted AS (
+    SELECT
+        experiment, input_id, category, answer, outcome, norm AS first_norm, setting, place, k,
+        -- Past its end, a trace that settled or cycles goes round again.
+        CASE WHEN k <= n_steps THEN k ELSE n_steps - period + 1 + (k - n_steps - 1) % period END AS step
+    FROM traces,
+    LATERAL (VALUES ('base', 0, 0), ('single', 1, 1), ('double', 2, 2), ('constant', 3, support_repeat_step))
+        AS settings(setting, place, k)
+    WHERE error IS NULL
+),
+scored AS (
+    SELECT
+        experiment, category, setting, place, k, outcome,
+        CASE WHEN answer IS NOT NULL THEN coalesce(answer_rank = 1, false) END AS top1,
+        CASE WHEN answer IS NOT NULL THEN coalesce(answer_rank <= 5, false) END AS top5,
+        CASE WHEN place > 1 THEN jaccard_first END AS jaccard,
+        norm / first_norm AS growth
+    FROM wanted JOIN steps USING (experiment, input_id, step)
+)
+SELECT
+    name,
+    category,
+    setting,
+    count(*) AS prompts,
+    any_value(errors) AS errors_left_out,
+    avg(k) AS iterations,
+    stddev_samp(k) AS iterations_sd,
+    rate(top1) AS correct,
+    rate_low(top1) AS correct_low,
+    rate_high(top1) AS correct_high,
+    rate(top5) AS correct_top5,
+    avg(jaccard) AS jaccard,
+    median(growth) AS norm_ratio,
+    CASE WHEN place = 3 THEN rate(outcome IN ('fixed_point', 'unchanged', 'empty')) END AS settled
+FROM scored JOIN experiments USING (experiment)
+GROUP BY position, name, category, setting, place
+ORDER BY position, category, place;

@@ -1,0 +1,115 @@
+"""Prompts, with optional answers, from CSV, TSV, JSON Lines, Parquet or plain lines. All of it stays text."""
+
+import csv
+import io
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from fpray.data.locate import find_files, of_split
+from fpray.data.parquet import ParquetRows
+from fpray.data.settings import Data
+from fpray.data.source import File, Source, find_column, need_column
+from fpray.errors import JobError
+from fpray.work import Record, Row
+
+ROLES = ("prompt", "answer", "category")
+
+
+class Prompts(Source):
+    def __init__(self, records: ParquetRows | Sequence[Record], types: dict[str, Any], renamed: dict[str, str]) -> None:
+        self.records, names = records, list(types)
+        self.prompt = need_column("prompt", names, renamed)
+        self.roles = {role: find_column(role, names, renamed) for role in ROLES[1:]}
+        others = [name for name in names if name not in (self.prompt, *self.roles.values())]
+        self.others = {f"data_{name}" if name in (*ROLES, "label") else name: name for name in others}
+        self.columns = dict.fromkeys(self.roles, str) | {name: types[own] for name, own in self.others.items()}
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def read(self, ids: Sequence[int]) -> list[Row]:
+        records = self.records.read(ids) if isinstance(self.records, ParquetRows) else [self.records[i] for i in ids]
+        return [self._row(*pair) for pair in zip(ids, records, strict=True)]
+
+    def _row(self, position: int, record: Record) -> Row:
+        columns = {role: _text(record.get(own or "")) or None for role, own in self.roles.items()}
+        columns |= {name: record.get(own) for name, own in self.others.items()}
+        return Row(position, _text(record.get(self.prompt)), columns)
+
+
+def _text(value: Any) -> str | None:
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def open_prompts(data: Data, folder: Path, default_split: str = "test") -> Prompts:
+    renamed = data.columns or {}
+    if unknown := sorted(renamed.keys() - set(ROLES)):
+        raise JobError(f"data.columns: `{unknown[0]}` is not ours. Write `{{prompt: YOURS, answer: YOURS}}`.")
+    root, found = find_files(data.source, folder)
+    paths = [path for path in found if path.suffix.lower() in (".parquet", *READERS)]
+    if len(suffixes := {path.suffix.lower() for path in paths}) != 1:
+        raise JobError(f"data.source: give prompts in files of one type: .parquet, {', '.join(READERS)}.")
+    paths = of_split(paths, root, data, data.split or default_split)
+    if suffixes == {".parquet"}:
+        rows = ParquetRows([File.at(path) for path in paths])
+        source = Prompts(rows, {field.name: field.type for field in rows.schema}, renamed)
+    else:
+        records = [record for path in paths for record in _read(path)]
+        source = Prompts(records, {name: str for record in records for name in record} or {"prompt": str}, renamed)
+    if not len(source):
+        raise JobError(f"data.source: {folder / data.source} has no rows.")
+    return source
+
+
+def _read(path: Path) -> list[Record]:
+    try:
+        return list(READERS[path.suffix.lower()](path.read_text(encoding="utf-8-sig")))
+    except UnicodeError as error:
+        raise JobError(f"data.source: {path} is not UTF-8. Save it so. ({error})") from error
+    except (OSError, ValueError) as error:
+        raise JobError(f"data.source: {path}: {error}") from error
+
+
+def _lines(text: str) -> Iterator[Record]:
+    return ({"prompt": line} for line in text.rstrip("\n").split("\n") if text)
+
+
+def _json_lines(text: str) -> Iterator[Record]:
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.strip():
+            try:
+                # A number stays as it was written: 1.50 is not 1.5.
+                record = json.loads(line, parse_int=str, parse_float=str)
+                yield {name: _text(value) for name, value in record.items()}
+            except (ValueError, AttributeError):
+                raise ValueError(f"line {number} is not one JSON object.") from None
+
+
+def _delimited(text: str) -> Iterator[Record]:
+    text = text.lstrip("\n")
+    try:
+        delimiter = csv.Sniffer().sniff(text.partition("\n")[0], ",;\t").delimiter
+    except csv.Error:  # A single column.
+        delimiter = ","
+    csv.field_size_limit(max(len(text), csv.field_size_limit()))
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True)
+    try:
+        header = [name.strip() for name in next(reader, [])]
+        if twice := [name for name in header if name and header.count(name) > 1]:
+            raise ValueError(f"two columns are called `{twice[0]}`.")
+        for cells in filter(any, reader):
+            if len(cells) != len(header):
+                raise ValueError(
+                    f"line {reader.line_num} has {len(cells)} cells and the header {len(header)}. "
+                    "The header must come first, and a cell with a separator in it needs quotes."
+                )
+            yield {name: cell for name, cell in zip(header, cells, strict=True) if name}
+    except csv.Error as error:
+        raise ValueError(f"line {reader.line_num} has a stray or unclosed quote ({error}).") from None
+
+
+READERS = {".csv": _delimited, ".tsv": _delimited, ".jsonl": _json_lines, ".ndjson": _json_lines, ".txt": _lines}

@@ -1,0 +1,112 @@
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from fpray.data.settings import Data, locate_data
+from fpray.errors import JobError
+from fpray.families.base import Job, Plan, RecursionJob, Workspace
+from fpray.models.settings import CausalModel, locate_checkpoint, locate_model, split_function
+from fpray.recursion.properties import Property, SamePrediction, check_distinct
+from fpray.settings import Settings, setting
+from fpray.work import Record
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnswerInTopK(Property):
+    name: Literal["answer-in-top-k"]
+    k: int = setting(5, ge=1)
+
+    def holds(self, step: Record, first: Record) -> bool:
+        return step["answer_rank"] is not None and step["answer_rank"] <= self.k
+
+
+@dataclass(frozen=True, kw_only=True)
+class KlBelow(Property):
+    name: Literal["kl-below"]
+    bound: float = setting(gt=0)
+    """In nats, from the unpatched model."""
+
+    def holds(self, step: Record, first: Record) -> bool:
+        return step["kl"] < self.bound
+
+
+@dataclass(frozen=True, kw_only=True)
+class Autoencoding(Settings):
+    source: str | None = setting(None, identity=False)
+    """`hf:NAME`, a folder, or `file.py:function` for any object with `encode` and `decode`."""
+    revision: str | None = setting(None, identity=False)
+    hookpoint: str | None = setting(None, identity=False)
+    """The SAE's folder within the source. Unless its files or `module` say otherwise, also the module."""
+    module: str | None = None
+    """The module whose output the SAE takes, by its name in transformers."""
+    position: int = -1
+    """The token, counted as Python does, special tokens included."""
+    prepend_bos: bool | None = None
+    """By default as a SAELens file says, or else as the tokenizer does."""
+    center: bool | None = None
+    """Take each activation's mean out before encoding. By default as TransformerLens did in training."""
+    rescale: bool = False
+    """Bring every step back to the first norm. That is a different map, and is named `sae-rescaled`."""
+    min_explained_variance: float | Literal["any"] = setting(0.2, identity=False)
+    """An SAE that reconstructs less of this hookpoint is taken to be the wrong one, and refused."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SaeJob(RecursionJob):
+    model: CausalModel
+    explainer: Autoencoding
+    max_steps: int = setting(500, ge=1)
+    properties: tuple[SamePrediction | AnswerInTopK | KlBelow, ...] = (SamePrediction(),)
+    controls: tuple[Literal["noise"], ...] = ("noise",)
+
+    def __post_init__(self) -> None:
+        check_distinct(self.properties)
+
+    def locate(self, folder: Path) -> None:
+        locate_data(self.data.source, folder)
+        locate_checkpoint(self.model.source, folder, "model.source")
+        if self.explainer.source is None:
+            raise JobError("explainer.source: this key is required.")
+        locate = locate_model if split_function(self.explainer.source) else locate_checkpoint
+        locate(self.explainer.source, folder, "explainer.source")
+
+    def plan(self, workspace: Workspace) -> Plan:
+        from fpray.families.sae.plan import plan_files
+
+        return plan_files(self, workspace)
+
+    def plan_in_memory(self, model: Any, inputs: Any, labels: Any) -> Plan:
+        from fpray.families.sae.plan import plan_objects
+
+        return plan_objects(self, model, inputs, labels)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SaeTraining(Settings):
+    hookpoint: str
+    k: int = setting(192, ge=1)
+    expansion_factor: int = setting(4, ge=1)
+    """Latents for each dimension of the activation."""
+    tokens: int = setting(65_536, ge=256)
+    """The most activations to learn from, of which a tenth is held out."""
+    epochs: int = setting(12, ge=1)
+    batch_size: int = setting(512, ge=1)
+    learning_rate: float = setting(2e-3, gt=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingJob(Job):
+    data: Data | None = None  # type: ignore[assignment]
+    """Texts, as a table of prompts. Without any, the model writes its own."""
+    model: CausalModel
+    training: SaeTraining
+
+    def locate(self, folder: Path) -> None:
+        if self.data:
+            locate_data(self.data.source, folder)
+        locate_checkpoint(self.model.source, folder, "model.source")
+
+    def plan(self, workspace: Workspace) -> Plan:
+        from fpray.families.sae.train import plan_training
+
+        return plan_training(self, workspace)
