@@ -2,10 +2,12 @@ import os
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import settings
 
 from fpray.cluster.start import connected
 
+torch.set_num_threads(1)  # Ray's workers need the other cores, and threads that wait for one another spin.
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

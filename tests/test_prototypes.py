@@ -165,8 +165,8 @@ def test_the_architectures_fit_any_image_and_any_number_of_prototypes(architectu
 
 def test_a_grid_is_trained_and_run(ray_cluster, tmp_path):
     cases = [
-        {"name": "plain", "training.epochs": 6},
-        {"name": "rewarded", "training.epochs": 6, "training.self_consistency": 3},
+        {"name": "plain", "training.epochs": 10},
+        {"name": "rewarded", "training.epochs": 10, "training.self_consistency": 20},
         {"name": "vae", "model.source": "protovae", "training.epochs": 1, "data.limit": 300},
     ]
     model, training = {"source": "protodnn", "prototypes": 20}, {"batch_size": 32}

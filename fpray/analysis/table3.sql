@@ -15,7 +15,7 @@ WITH runs AS (
     WHERE (settings->>'$.explainer.start') = 'inputs'
 ),
 from_prototypes AS (
-    SELECT experiment, count(*) AS n, count_if(self_consistent) AS consistent, sum(preserved::INTEGER) AS kept
+    SELECT experiment, count(*) AS n, count_if(self_consistent)::BIGINT AS consistent, sum(preserved::INTEGER)::BIGINT AS kept
     FROM prototypes
     GROUP BY experiment
 ),
@@ -23,8 +23,8 @@ from_inputs AS (
     SELECT
         experiment,
         count(prediction = label) AS inputs,
-        sum((prediction = label)::INTEGER) AS correct,
-        count_if(preserved) FILTER (prediction = label) AS survived,
+        sum((prediction = label)::INTEGER)::BIGINT AS correct,
+        (count_if(preserved) FILTER (prediction = label))::BIGINT AS survived,
         min(n_steps) FILTER (prediction = label) AS fewest,
         avg(n_steps) FILTER (prediction = label) AS mean,
         max(n_steps) FILTER (prediction = label) AS most

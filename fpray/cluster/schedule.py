@@ -91,8 +91,9 @@ class Scheduler:
         shards, counted = self._shards(works), time.monotonic()
         try:
             while self._submit(shards):
-                finished = ray.wait(list(self.running), timeout=0.2)[0] if self.running else time.sleep(0.05)
-                for reference in finished or ():
+                if not self.running:
+                    time.sleep(0.05)
+                for reference in ray.wait(list(self.running), timeout=0.2)[0] if self.running else ():
                     events = self._collect(reference, self.running.pop(reference))
                     self._submit(shards)
                     yield from events

@@ -37,7 +37,7 @@ class HubFiles:
     def folder(self, patterns: Sequence[str]) -> Path:
         """Download what matches, and nothing else."""
         from huggingface_hub import snapshot_download
-        from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
+        from huggingface_hub.utils import disable_progress_bars
 
         disable_progress_bars()
         with _explained(self.repository, self.key):
@@ -79,7 +79,7 @@ class LocalFiles:
         files, digest = tuple(map(File.at, paths)), hashlib.sha256()
         for path, file in zip(paths, files, strict=True):
             with file.open() as stream:
-                digest.update(path.name.encode() + hashlib.file_digest(stream, "sha256").digest())  # type: ignore[arg-type]
+                digest.update(path.name.encode() + hashlib.file_digest(stream, "sha256").digest())  # type: ignore[call-overload]
         return cls(root, files, digest.hexdigest())
 
     def folder(self, patterns: Sequence[str]) -> Path:

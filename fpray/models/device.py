@@ -4,6 +4,7 @@ import ctypes
 import platform
 
 import torch
+from torch import Tensor, nn
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
@@ -18,3 +19,23 @@ def prepare(device: str) -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(M_TRIM_THRESHOLD, 256 << 20)
         libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
+
+
+def dense(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`linear`, through oneDNN where that applies: on AMD processors it is twice as fast as torch's MKL."""
+    plain = x.requires_grad or weight.requires_grad or not x.numel() or not torch.backends.mkldnn.is_available()
+    if plain or not (x.is_cpu and x.dtype == weight.dtype == torch.float32):
+        return nn.functional.linear(x, weight, bias)
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+class Dense(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        return dense(input, self.weight, self.bias)
+
+
+def with_dense_layers(net: nn.Module) -> nn.Module:
+    for layer in net.modules():
+        if type(layer) is nn.Linear:
+            layer.__class__ = Dense
+    return net

@@ -12,7 +12,7 @@ from torch import nn
 
 from fpray.errors import JobError, describe, nearest, out_of_memory
 from fpray.models.checkpoint import Checkpoint, HubFiles, LocalFiles
-from fpray.models.device import prepare
+from fpray.models.device import prepare, with_dense_layers
 from fpray.models.settings import CausalModel
 from fpray.settings import Resources
 from fpray.work import Failure
@@ -76,7 +76,8 @@ class LanguageModel:
         self, items: Sequence[T], tokens: Callable[[T], int], work: Callable[[list[T]], Sequence[R]]
     ) -> list[R]:
         """`work`'s result for each item, from batches of items of like length."""
-        order, results = sorted(range(len(items)), key=lambda i: -tokens(items[i])), {}
+        order = sorted(range(len(items)), key=lambda i: -tokens(items[i]))
+        results: dict[int, R] = {}
         while len(results) < len(items):
             longest = tokens(items[order[len(results)]])
             batch = order[len(results) :][: max(1, self.batch_tokens // longest)]
@@ -147,12 +148,12 @@ def load(checkpoint: Checkpoint, dtype: str, device: str) -> LanguageModel:
     folder = checkpoint.folder(FILES)
     try:
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        net: Any
-        net, report = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             folder, dtype=getattr(torch, dtype), use_safetensors=True, trust_remote_code=False, output_loading_info=True
         )
     except (ValueError, OSError) as error:
         raise JobError(f"model.source: it needs safetensors weights and a tokenizer. {describe(error)}") from error
+    net, report = loaded
     if missing := sorted(report["missing_keys"]):
         raise JobError(f"model.source: its files lack weights such as `{missing[0]}`, which would be left random.")
-    return LanguageModel(net.eval().requires_grad_(False).to(device), tokenizer)
+    return LanguageModel(with_dense_layers(net).eval().requires_grad_(False).to(device), tokenizer)

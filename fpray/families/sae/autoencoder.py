@@ -5,7 +5,9 @@ from typing import Any, Literal, NamedTuple, Protocol, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding_bag, linear
+from torch.nn.functional import embedding_bag
+
+from fpray.models.device import dense
 
 
 class Pass(NamedTuple):
@@ -68,7 +70,7 @@ class Sae:
         return Pass(decoded * scale + mean, latents, values)
 
     def encode(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        product = linear(z - self.shift, self.W_enc)
+        product = dense(z - self.shift, self.W_enc)
         pre = product + self.b_enc
         if self.activation == "topk":
             latents = pre.topk(self.k, sorted=False).indices.sort().values

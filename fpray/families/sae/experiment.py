@@ -74,8 +74,8 @@ class Experiment:
         explained = float(1 - (truth - found).square().sum() / (truth - truth.mean(0)).square().sum())
         if settings.min_explained_variance != "any" and not explained >= settings.min_explained_variance:
             raise JobError(
-                f"explainer.hookpoint: the SAE explains {explained:.0%} of the variance of `{settings.module}` on plain "
-                "English, so it seems to be for another layer or model. If it is the one you mean, "
+                f"explainer.hookpoint: the SAE explains {explained:.0%} of the variance of `{settings.module}` "
+                "on plain English, so it seems to be for another layer or model. If it is the one you mean, "
                 "set `explainer.min_explained_variance: any`."
             )
         return z

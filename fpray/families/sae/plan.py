@@ -72,9 +72,9 @@ def plan_objects(job: SaeJob, model: Any, prompts: Any, answers: Any) -> Plan:
 
 def _plan(job: SaeJob, source: Prompts, sae: Found, model: str, load: Callable[[str], Any], on_gpu: bool) -> Plan:
     job, ids = replace(job, explainer=sae.settings), range(len(source))[: job.data.limit]
-    if any(isinstance(p, AnswerInTopK) for p in job.properties):
-        if unanswered := next((row for row in source.scan(ids) if row.columns["answer"] is None), None):
-            raise JobError(f"properties: `answer-in-top-k` needs answers, and input {unanswered.id} has none.")
+    unanswered = (row for row in source.scan(ids) if row.columns["answer"] is None)
+    if any(isinstance(p, AnswerInTopK) for p in job.properties) and (row := next(unanswered, None)):
+        raise JobError(f"properties: `answer-in-top-k` needs answers, and input {row.id} has none.")
     controlled = frozenset(sample_ids(len(ids), CONTROL_SAMPLE, job.seed, "controls") if job.controls else ())
     return Plan(
         settings=job,
