@@ -1,12 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint install
+.PHONY: demo test test-cluster lint install
 demo: install
 	$(BIN)/fpray demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --ignore tests/cluster
+	$(MAKE) test-cluster
+
+test-cluster: install
+	tests/cluster/sealed $(BIN)/pytest tests/cluster
 
 lint: install
 	$(BIN)/ruff check .

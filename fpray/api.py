@@ -1,6 +1,6 @@
 """fpray from Python. The commands are thin shells around these functions."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from os import PathLike
 from pathlib import Path
@@ -21,6 +21,8 @@ from fpray.runner.tabulate import Tabulator
 from fpray.store import views
 from fpray.store.folder import Folder
 from fpray.store.manifest import Commit, Manifest
+from fpray.store.remote import open_folder
+from fpray.store.status import status
 
 Location = str | PathLike[str]
 Overrides = Mapping[str, Any] | None
@@ -29,9 +31,8 @@ Overrides = Mapping[str, Any] | None
 class Results:
     """The views `experiments`, `traces`, `steps` and `controls`."""
 
-    def __init__(self, manifest: Manifest, tables: dict[str, Any]) -> None:
-        self.manifest = manifest
-        self.connection = views.connect(manifest, tables)
+    def __init__(self, *runs: views.Held) -> None:
+        self.connection = views.connect(runs)
 
     def sql(self, query: str | Path, params: Any = None) -> views.Relation:
         """A DuckDB relation from SQL text, a .sql file, or a name such as `summary`."""
@@ -39,42 +40,44 @@ class Results:
 
 
 class Run(Results):
-    """A run folder, as it stood when it was opened."""
+    """A run folder as it stood when it was opened, with any others that it is compared with."""
 
-    def __init__(self, location: Location) -> None:
-        self.folder = Folder(location)
-        manifest = Manifest.need(self.folder)
-        super().__init__(manifest, views.committed(self.folder, manifest))
+    def __init__(self, location: Location, *others: Location) -> None:
+        self.folders = [open_folder(each) for each in (location, *others)]
+        self.manifests = [Manifest.need(folder) for folder in self.folders]
+        self.folder, self.manifest = self.folders[0], self.manifests[0]
+        super().__init__(*(views.Held(str(f), m, views.committed(f, m)) for f, m in self._each()))
+
+    def _each(self) -> Iterator[tuple[Folder, Manifest]]:
+        return zip(self.folders, self.manifests, strict=True)
 
     def __repr__(self) -> str:
-        return f"<Run {self.folder}: {', '.join(entry.name for entry in self.manifest.experiments.values())}>"
+        return f"<Run {', '.join(map(str, self.folders))}>"
 
     @property
     def finished(self) -> bool:
-        return not any(map(self.manifest.missing, self.manifest.experiments))
+        return not any(manifest.missing(key) for manifest in self.manifests for key in manifest.experiments)
 
     def status(self) -> list[dict[str, Any]]:
-        """How far each experiment has come."""
-        state = "CASE WHEN done = inputs THEN 'finished' WHEN done > 0 THEN 'unfinished' ELSE 'not started' END"
-        query = f"SELECT experiment, name, {state} AS state, inputs, done, errors FROM experiments ORDER BY position"
-        return self.sql(query).to_arrow_table().to_pylist()
+        """How far each experiment has come, and how fast."""
+        return [row for folder, manifest in self._each() for row in status(manifest, folder.in_use())]
 
     def damaged(self) -> list[str]:
         """The parts whose bytes are not those that were committed. This reads them all."""
-        return self.manifest.damaged(self.folder)
+        return [f"{folder}/{file}" for folder, manifest in self._each() for file in manifest.damaged(folder)]
 
 
 class Traced(Results):
     """What `trace` returns. `traces` and `steps` are Arrow tables."""
 
     def __init__(self, manifest: Manifest, tables: dict[str, pa.Table]) -> None:
-        super().__init__(manifest, tables)
+        super().__init__(views.Held(None, manifest, tables))
         self.traces, self.steps = tables["traces"], tables["steps"]
 
 
-def open(run: Location) -> Run:
-    """Open a run, finished or not."""
-    return Run(run)
+def open(run: Location, *others: Location) -> Run:
+    """Open a run, finished or not, or several as one."""
+    return Run(run, *others)
 
 
 def check(job: JobLike, *, set: Overrides = None) -> list[dict[str, Any]]:
@@ -96,10 +99,11 @@ def run(
     workers: int | None = None,
     address: str | None = None,
     overwrite: bool = False,
+    retry_errors: bool = False,
     quiet: bool = False,
 ) -> Run:
     """Run a job, given as a file or a mapping, or resume it. `set` holds overrides by dotted key."""
-    options = running.Options(workers, address, overwrite, quiet)
+    options = running.Options(workers, address, overwrite, quiet, retry_errors)
     loaded, folder = job_file.load(job, set), running.run_folder(out)
     running.run(plan(loaded), folder, options)
     return Run(out)
@@ -117,7 +121,7 @@ def train(
 ) -> dict[str, dict[str, Any]]:
     """Train a job's models. Returns each one's card, by its folder."""
     options = running.Options(workers, address, overwrite, quiet)
-    loaded, folder = job_file.load(job, set, training=True), Folder(out)
+    loaded, folder = job_file.load(job, set, training=True), open_folder(out)
     return training.train(plan(loaded), folder, options)
 
 

@@ -33,9 +33,15 @@ def identity(settings: Any) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class Resources(Settings):
-    """What one worker reserves."""
+    """What one worker reserves, and how many there may be."""
 
     cpus: int | None = setting(None, ge=1)
     """Cores, and so threads. By default one for a recursion; training shares all among its models."""
     gpus: float | None = setting(None, ge=0, le=1)
     """A GPU or a fraction of one. By default one if the cluster has any."""
+    workers: int | None = setting(None, ge=1)
+    """The most at a time. `--workers` overrides it."""
+    wait: float = setting(1200.0, gt=0)
+    """Seconds to wait for a node that has room for one worker, before the run fails."""
+    timeout: float | None = setting(None, gt=0)
+    """Seconds after which a shard counts as hung. By default 20 times the slowest so far, and 10 minutes at least."""

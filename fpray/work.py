@@ -17,6 +17,10 @@ Columns = dict[str, Any]
 
 progress: ContextVar[Callable[[float], None]] = ContextVar("progress", default=lambda share: None)
 """Where long work on a single shard, such as training, says what share of it is done."""
+beside_driver: ContextVar[Callable[[Callable[[], bytes]], bytes]] = ContextVar(
+    "beside_driver", default=lambda read: read()
+)
+"""Runs a function on the driver's machine, for a worker that needs a file from its disk."""
 
 
 class Failure(NamedTuple):

@@ -10,7 +10,7 @@ import pytest
 from support import IMAGES, MODEL, assert_same_tables, command, encoded, job, pixels, records, saved
 
 import fpray
-from fpray.store.folder import Folder
+from fpray.store.folder import LocalFolder
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 SWEEP = job(300, sweep={"explainer.name": ["lrp", "random"]})
@@ -84,7 +84,7 @@ def test_other_weights_are_refused_or_replace_the_results(copy, tmp_path):
 
 @pytest.mark.parametrize("survived", range(5))
 def test_a_driver_that_dies_at_any_write_loses_and_doubles_nothing(original, tmp_path, monkeypatch, survived):
-    write, writes = Folder.write, iter(range(1000))
+    write, writes = LocalFolder.write, iter(range(1000))
 
     def dying(*arguments):
         if next(writes) >= survived:
@@ -92,7 +92,7 @@ def test_a_driver_that_dies_at_any_write_loses_and_doubles_nothing(original, tmp
         write(*arguments)
 
     with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
-        patched.setattr(Folder, "write", dying)
+        patched.setattr(LocalFolder, "write", dying)
         fpray.run(SWEEP, tmp_path)
     assert_same_tables(fpray.run(SWEEP, tmp_path, workers=1), original)
     assert len(pq.read_table(tmp_path / "traces")) == 600
@@ -117,7 +117,7 @@ def test_a_folder_that_is_not_ours_is_left_alone(tmp_path):
 
 
 def test_a_second_driver_is_refused(copy):
-    with Folder(copy).locked(), pytest.raises(fpray.JobError, match="another fpray"):
+    with LocalFolder(copy).locked(), pytest.raises(fpray.JobError, match="another fpray"):
         fpray.run(SWEEP, copy)
 
 

@@ -6,6 +6,7 @@ WITH runs AS (
     SELECT
         experiment,
         position,
+        run,
         errors,
         settings->>'$.model.source' AS model,
         settings->>'$.data.source' AS data,
@@ -53,5 +54,5 @@ SELECT
     max(mean) FILTER (NOT self) AS steps_mean_no_self,
     max(most) FILTER (NOT self) AS steps_max_no_self
 FROM runs JOIN from_prototypes USING (experiment) LEFT JOIN from_inputs USING (experiment)
-GROUP BY model, data, all_else
+GROUP BY run, model, data, all_else
 ORDER BY min(position);

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 Job = Annotated[str, Argument(metavar="JOB", help="A job file.")]
-RunFolder = Annotated[str, Argument(metavar="RUN", help="A run folder.")]
+RunFolder = Annotated[str, Argument(metavar="RUN", help="A run folder, or its URI.")]
 Out = Annotated[str, Option(metavar="FOLDER", help="Where results go. Give the same one again to resume.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a key of the job. Repeatable.")]
 Workers = Annotated[int | None, Option(min=1, metavar="N", help="The most workers at a time. By default one a core.")]
@@ -49,7 +49,7 @@ def demo(
 ) -> None:
     """Run LIME, SHAP, LRP and a random explainer on shipped data."""
     job = str(files("fpray.demo") / "demo.yaml")
-    run(job, out, set, workers, None, overwrite, form)
+    run(job, out, set, workers, overwrite=overwrite, form=form)
     folder = shlex.quote(out)
     print(
         "\npreserved: the class survived every step. certified: it did, and the recursion ended at a fixed\n"
@@ -70,12 +70,12 @@ def run(
     workers: Workers = None,
     address: Address = None,
     overwrite: Overwrite = False,
+    retry_errors: Annotated[bool, Option("--retry-errors", help="Run the inputs that are errors again.")] = False,
     form: Form = Format.TABLE,
 ) -> None:
     """Run a job, or resume it, and print its summary."""
-    _print(
-        fpray.run(job, out, set=_overrides(set), workers=workers, address=address, overwrite=overwrite), "summary", form
-    )
+    how: Any = {"workers": workers, "address": address, "overwrite": overwrite, "retry_errors": retry_errors}
+    _print(fpray.run(job, out, set=_overrides(set), **how), "summary", form)
 
 
 @app.command()
@@ -86,18 +86,18 @@ def check(job: Job, set: Set = None, form: Form = Format.TABLE) -> None:
 
 @app.command()
 def status(run: RunFolder, form: Form = Format.TABLE) -> None:
-    """Say how far each experiment of a run has come."""
+    """Say how far each experiment of a run has come, how fast, and with how many errors."""
     write_records(fpray.open(run).status(), form)
 
 
 @app.command()
 def sql(
-    run: RunFolder,
+    runs: Annotated[list[str], Argument(metavar="RUN...", help="A run folder, or several to compare.")],
     query: Annotated[str, Argument(metavar="QUERY", help="SQL text, a .sql file, or a name such as summary.")],
     form: Form = Format.TABLE,
 ) -> None:
     """Query the views experiments, traces and steps."""
-    _print(_open(run), query, form)
+    _print(_open(runs), query, form)
 
 
 @app.command()
@@ -129,10 +129,10 @@ def _overrides(assignments: list[str] | None) -> dict[str, Any]:
     return parse_assignments(assignments or [])
 
 
-def _open(location: str) -> "Run":
-    run = fpray.open(location)
+def _open(locations: list[str]) -> "Run":
+    run = fpray.open(*locations)
     if not run.finished:
-        print(f"{location} is unfinished: these are the inputs committed so far.", file=sys.stderr)
+        print("A run is unfinished: these are the inputs committed so far.", file=sys.stderr)
     return run
 
 
@@ -149,5 +149,5 @@ def _print(run: "Run", query: str, form: Format) -> None:
         if isinstance(error, BrokenPipeError):
             raise
         if damaged := run.damaged():
-            raise RunError(f"{run.folder}/{damaged[0]} is damaged. Run the job again to make it anew.") from error
+            raise RunError(f"{damaged[0]} is damaged. Run the job again to make it anew.") from error
         raise JobError(f"the query failed: {error}") from error

@@ -10,7 +10,7 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import ray
-from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
+from ray.exceptions import NodeDiedError, ObjectLostError, OutOfMemoryError, RayError, RayTaskError
 from ray.util.queue import Queue
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -22,6 +22,7 @@ from fpray.work import Row, Work
 
 ATTEMPTS = 3
 """For a single input. A larger shard is tried twice whole, and then by halves."""
+FIRST_TIMEOUT = 4 * 3600
 HOPELESS = 4
 """Inputs of one unit that fail in a row, with none succeeding, before the fault is taken to be the job's."""
 
@@ -46,6 +47,10 @@ class Progress(NamedTuple):
     share: float
 
 
+class Waiting(NamedTuple):
+    message: str
+
+
 @dataclass
 class Unit:
     """Work, with its parcels in the object store for as long as any of its shards is in hand."""
@@ -55,9 +60,15 @@ class Unit:
     load: Any
     start: Any
     needs: Needs
-    proven: bool = False
+    slowest: float | None = None
+    """The seconds that its slowest shard took, once one has succeeded."""
     doubts: list[Failed] = field(default_factory=list)
     """Failures before its first success: the inputs' fault, or the job's?"""
+
+    @property
+    def timeout(self) -> float | None:
+        usual = FIRST_TIMEOUT if self.slowest is None else max(600, 20 * self.slowest)
+        return None if self.work.whole else self.work.resources.timeout or usual
 
 
 @dataclass(frozen=True)
@@ -65,7 +76,9 @@ class Shard:
     unit: Unit
     ids: range
     rows: Any
-    attempt: int = 1
+    attempt: float = 1
+    started: float = 0
+    timeout: float | None = None
 
 
 class Scheduler:
@@ -83,9 +96,10 @@ class Scheduler:
         self.running: dict[Any, Shard] = {}
         self.unproven: dict[str, Unit] = {}
         self.room: dict[Needs, int] = {}
+        self.fed = self.complained = time.monotonic()
         self.crew: Crew
 
-    def execute(self, works: Sequence[Work]) -> Iterator[Done | Failed | Progress | None]:
+    def execute(self, works: Sequence[Work]) -> Iterator[Done | Failed | Progress | Waiting | None]:
         """Every input once, in `Done` or `Failed`. None, now and then, lets the caller do its own chores."""
         self.crew = Pool() if works[0].pooled else Tasks()
         shards, counted = self._shards(works), time.monotonic()
@@ -101,6 +115,7 @@ class Scheduler:
                 yield None
                 if time.monotonic() - counted > 1:
                     self.room, counted = {}, time.monotonic()
+                    yield from self._starving()
             for unit in self.unproven.values():
                 yield from unit.doubts
         finally:
@@ -132,18 +147,39 @@ class Scheduler:
             shard = self.ready[0]
             unit, work = shard.unit, shard.unit.work
             on_trial = shard.ids and not all(other.ids for other in self.running.values())
-            if not self.crew.has_room(unit.needs, self._most(unit.needs), len(self.ready)) or on_trial:
+            if not self.crew.has_room(unit.needs, self._most(unit), len(self.ready)) or on_trial:
                 return True
             report = partial(_post, self.mail, work.key) if work.whole else None
-            order = Order(self.nonce + work.key, self.nonce + work.model_key, unit.needs.num_cpus, report)
-            self.running[self.crew.start(unit.needs, order, unit.load, unit.start, shard.rows)] = self.ready.popleft()
+            keys = (self.nonce + work.key, self.nonce + work.model_key)
+            order = Order(*keys, unit.needs.num_cpus, report, self.reader, unit.timeout)
+            reference = self.crew.start(unit.needs, order, unit.load, unit.start, shard.rows)
+            self.running[reference] = replace(self.ready.popleft(), started=time.monotonic(), timeout=order.timeout)
 
-    def _most(self, needs: Needs) -> int:
+    def _room(self, needs: Needs) -> int:
         if needs not in self.room:
             self.room[needs] = room_for(needs)
+        return self.room[needs]
+
+    def _most(self, unit: Unit) -> int:
         # On a cluster, what is asked for beyond the room is what makes an autoscaler add nodes.
-        most = self.room[needs] if self.embedded else 2 * self.room[needs] + 1
-        return min(most, self.workers or most)
+        most = self._room(unit.needs) if self.embedded else 2 * self._room(unit.needs) + 1
+        return min(most, self.workers or unit.work.resources.workers or most)
+
+    def _starving(self) -> Iterator[Waiting]:
+        """Ray would wait for ever, in silence, for a worker that no node can hold."""
+        now, units = time.monotonic(), (shard.unit for shard in (*self.running.values(), *self.ready))
+        if (unit := next((unit for unit in units if not self._room(unit.needs)), None)) is None:
+            self.fed = now
+            return
+        wanted, wait = (
+            f"a node with {unit.needs.num_cpus} CPU and {unit.needs.num_gpus:g} GPU",
+            unit.work.resources.wait,
+        )
+        if now - self.fed > wait:
+            raise RunError(f"For {wait:g} s the cluster has not had {wanted}. Ask for less, or raise resources.wait.")
+        if self.complained <= self.fed or now - self.complained > 60:
+            self.complained = now
+            yield Waiting(f"Waiting for {wanted}, for at most {self.fed + wait - now:.0f} s more.")
 
     def _collect(self, reference: Any, shard: Shard) -> list[Done | Failed]:
         unit = shard.unit
@@ -155,7 +191,8 @@ class Scheduler:
         self.crew.finish(reference, None)
         if not shard.ids:
             return []
-        doubts, unit.doubts, unit.proven = unit.doubts, [], True
+        doubts, unit.doubts = unit.doubts, []
+        unit.slowest = max(unit.slowest or 0, time.monotonic() - shard.started)
         self.unproven.pop(unit.work.key, None)
         return [*doubts, Done(unit.work.key, shard.ids, result, ran_on)]
 
@@ -170,21 +207,25 @@ class Scheduler:
         if isinstance(error, OutOfMemoryError) or out_of_memory(cause or error):
             raise RunError("The machine ran out of memory. Run again with fewer --workers.") from None
 
-        whole = unit.work.whole or not ids
+        whole, why = unit.work.whole or not ids, _cause(error)
+        if shard.timeout and cause is None and time.monotonic() - shard.started > shard.timeout:
+            why = f"the input hung its worker for {shard.timeout:.0f} s"
+        # The loss of a spot machine says next to nothing about the inputs that it held.
+        lost = isinstance(error, NodeDiedError | ObjectLostError) or getattr(error, "preempted", False)
         if shard.attempt < (ATTEMPTS if len(ids) == 1 or whole else 2):
-            self.ready.appendleft(replace(shard, attempt=shard.attempt + 1))
+            self.ready.appendleft(replace(shard, attempt=shard.attempt + (0.125 if lost else 1)))
         elif whole:
             raise RunError(f"The work failed {ATTEMPTS} times. {_cause(error)}") from None
         elif len(ids) > 1:
             halves = (ids[len(ids) // 2 :], ids[: len(ids) // 2])
             self.ready.extendleft(self._read(unit, half, attempt=2) for half in halves)
-        elif unit.proven:
-            return [Failed(unit.work.key, rows[0], _cause(error))]
+        elif unit.slowest is not None:
+            return [Failed(unit.work.key, rows[0], why)]
         else:
             self.unproven[unit.work.key] = unit
-            unit.doubts.append(Failed(unit.work.key, rows[0], _cause(error)))
+            unit.doubts.append(Failed(unit.work.key, rows[0], why))
             if len(unit.doubts) >= HOPELESS:
-                raise RunError(f"Each of the first {HOPELESS} inputs failed: {_cause(error)}") from None
+                raise RunError(f"Each of the first {HOPELESS} inputs failed: {why}") from None
         return []
 
 

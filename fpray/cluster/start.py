@@ -14,7 +14,7 @@ from unittest.mock import patch
 
 import psutil
 
-from fpray.errors import RunError
+from fpray.errors import JobError, RunError
 
 WORKER_BYTES = 1500 << 20
 QUIET = {
@@ -31,6 +31,10 @@ def connected(address: str | None, cpus: int | None) -> Iterator[bool]:
         yield False
         return
     address = address or os.environ.get("RAY_ADDRESS")
+    if address and "://" in address:
+        raise JobError(
+            f"--address: give `auto` or HOST:6379, on one of the cluster's nodes. For {address}, use `ray job submit`."
+        )
     with ExitStack() as stack:
         stack.enter_context(patch.dict(os.environ, QUIET))
         if not address:
@@ -46,7 +50,7 @@ def connected(address: str | None, cpus: int | None) -> Iterator[bool]:
         try:
             with warnings.catch_warnings(action="ignore"):
                 ray.init(address or "local", logging_level=logging.ERROR, log_to_driver=False, **own)
-        except (ConnectionError, ValueError) as error:
+        except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
             raise RunError(f"Ray could not be {f'reached at {address}' if address else 'started'}: {error}") from error
         yield not address
 

@@ -1,5 +1,6 @@
 """What runs in Ray's processes: a reader beside the driver, and work on a shard anywhere."""
 
+import faulthandler
 import gc
 import pickle
 import platform
@@ -13,7 +14,8 @@ import ray
 from numpy.typing import NDArray
 
 from fpray.errors import JobError, RunError, describe
-from fpray.work import Reader, Row, progress
+from fpray.uris import PATIENCE_SECONDS, patiently
+from fpray.work import Reader, Row, beside_driver, progress
 
 LIBRARIES = ("fpray", "torch", "numpy", "pillow", "scikit-image", "captum", "shap", "lime", "transformers", "ray")
 Parcel = NDArray[np.uint8]
@@ -35,16 +37,31 @@ class Shards:
         self.reader: Reader
 
     def read(self, key: str, parcel: Parcel, ids: range) -> list[Row]:
-        if key != self.key:
-            self.reader, self.key = pickle.loads(parcel.data), key
-        return self.reader.read(ids)
+        def attempt() -> list[Row]:
+            fresh, self.key = key != self.key, ""  # After a failure, the source is opened anew.
+            self.reader = pickle.loads(parcel.data) if fresh else self.reader
+            try:
+                rows = self.reader.read(ids)
+            except JobError as error:
+                raise error.__cause__ if isinstance(error.__cause__, OSError) else error from None
+            self.key = key
+            return rows
+
+        # The driver has read all of it once, so a failure now is the store's, and may pass.
+        return patiently(attempt, "The data", PATIENCE_SECONDS)
+
+    def fetch(self, read: Callable[[], bytes]) -> bytes:
+        """Some bytes from the driver's disk."""
+        return read()
 
 
 class Order(NamedTuple):
     key: str
     model_key: str
     threads: int
-    report: Callable[[float], None] | None
+    report: Callable[[float], None] | None = None
+    reader: Any = None
+    timeout: float | None = None
 
 
 class Bench:
@@ -59,7 +76,8 @@ class Bench:
         import torch
 
         torch.set_num_threads(order.threads)
-        device = "cuda" if ray.get_gpu_ids() else "cpu"
+        beside_driver.set(lambda read: ray.get(order.reader.fetch.remote(read)))
+        device = "cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu"
         if order.model_key + device != self.model_key:
             self.key = self.model_key = ""
             self.model = self.process = None
@@ -70,7 +88,13 @@ class Bench:
             self.process, self.key = _set_up(start, self.model), order.key
         if order.report:
             progress.set(order.report)
-        return self.process(rows) if rows else None, provenance(device)
+        if order.timeout:
+            # It ends the process even from inside a library's own loop, and the scheduler sees a crash.
+            faulthandler.dump_traceback_later(order.timeout, exit=True, file=2)
+        try:
+            return self.process(rows) if rows else None, provenance(device)
+        finally:
+            faulthandler.cancel_dump_traceback_later()
 
 
 def _set_up(parcel: Parcel, argument: Any) -> Any:

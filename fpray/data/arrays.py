@@ -7,20 +7,30 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import PurePath
 from typing import IO, Any, cast
 
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from fpray.data.file import File
 from fpray.data.labels import number_names
-from fpray.data.source import File, Source, class_number, find_column, need_column
+from fpray.data.source import Source, class_number, find_column, need_column
 from fpray.errors import JobError
 from fpray.work import Row
 
 IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
-UNREADABLE = (OSError, EOFError, ValueError, KeyError, struct.error, zipfile.BadZipFile, zlib.error)
+UNREADABLE = (
+    gzip.BadGzipFile,
+    PermissionError,
+    EOFError,
+    ValueError,
+    KeyError,
+    struct.error,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 
 
 class StoredArray:
@@ -44,12 +54,12 @@ class StoredArray:
         return vars(self) | {"_stream": None}
 
     def _open(self) -> IO[bytes]:
+        stream = self.file.open()
         if self.member:
-            return zipfile.ZipFile(self.file.path).open(f"{self.member}.npy")
-        return cast(IO[bytes], gzip.open(self.file.path)) if self.file.path.endswith(".gz") else self.file.open()
+            return zipfile.ZipFile(stream).open(f"{self.member}.npy")
+        return cast(IO[bytes], gzip.open(stream)) if self.file.path.endswith(".gz") else stream
 
     def read(self, start: int, count: int) -> NDArray[Any]:
-        self.file.check()
         self._stream = self._stream or self._open()
         size = math.prod(self.shape[1:]) * self.dtype.itemsize
         try:
@@ -105,25 +115,25 @@ class ArrayImages(Source):
         return len(self.images)
 
     def read(self, ids: Sequence[int]) -> list[Row]:
+        self.images.file.check()
         return [Row(i, self.images.read(i, 1)[0], {"label": self.labels[i]}) for i in ids]
 
 
-def open_idx(path: Path) -> ArrayImages:
+def open_idx(file: File) -> ArrayImages:
     """`t10k-images-idx3-ubyte`, with the labels of `t10k-labels-idx1-ubyte` if that lies beside it."""
-    name = path.name.removesuffix(".gz").replace("images", "labels").replace("idx3", "idx1")
-    beside = [found for found in (path.with_name(name), path.with_name(f"{name}.gz")) if found.exists()]
-    labels = StoredArray(File.at(beside[0])) if beside and beside[0] != path else None
-    return ArrayImages(StoredArray(File.at(path)), labels, None)
+    own = PurePath(file.path).name
+    twin = file.path.removesuffix(own) + own.removesuffix(".gz").replace("images", "labels").replace("idx3", "idx1")
+    beside = [found for found in (File.at(twin), File.at(f"{twin}.gz")) if found.stamp and found != file]
+    return ArrayImages(StoredArray(file), StoredArray(beside[0]) if beside else None, None)
 
 
-def open_npz(path: Path, split: str, renamed: dict[str, str]) -> ArrayImages:
+def open_npz(file: File, split: str, renamed: dict[str, str]) -> ArrayImages:
     """The arrays `image`, `label` and `classes`, or those that Keras and MedMNIST would write."""
     try:
-        with zipfile.ZipFile(path) as archive:
+        with file.open() as stream, zipfile.ZipFile(stream) as archive:
             names = [name.removesuffix(".npy") for name in archive.namelist()]
     except UNREADABLE as error:
-        raise JobError(f"data.source: {path} can't be read as .npz: {error}") from error
-    file = File.at(path)
+        raise JobError(f"data.source: {file.path} can't be read as .npz: {error}") from error
     images = need_column("image", names, renamed, "images", "x", f"x_{split}", f"{split}_images")
     # The labels are named like the images, so that they are never another split's.
     twin = re.sub(r"(?<![a-z])x(?![a-z])", "y", images.lower()).replace("image", "label")

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 
+from fpray.data.file import File
 from fpray.data.labels import number_names
-from fpray.data.source import File, Source
+from fpray.data.listing import Files
+from fpray.data.source import Source
 from fpray.errors import JobError
 from fpray.work import Failure, Row
 
@@ -19,12 +20,12 @@ SUFFIXES = {
 class ImageFiles(Source):
     """`ROOT/CLASS/.../FILE` or, without labels, `ROOT/FILE`, in the order of their paths."""
 
-    def __init__(self, root: Path, paths: Sequence[Path]) -> None:
-        self.root, self.files = root, [File.at(path) for path in paths]
+    def __init__(self, files: Files) -> None:
+        self.names, self.files = [path.as_posix() for path in files], list(files.values())
         self.columns = {"label": int, "file": str}
-        folders = {parts[0] for path in paths if len(parts := path.relative_to(root).parts) > 1}
+        folders = {path.parts[0] for path in files if len(path.parts) > 1}
         if "train" in folders and folders & {"test", "val", "valid", "validation"}:
-            raise JobError(f"data.source: {root} holds splits, not classes. Name one of its folders.")
+            raise JobError("data.source: this folder holds splits, not classes. Name one of its folders.")
         self.numbers, self.classes = number_names(folders)
         self.numbered = self.classes is None
 
@@ -32,14 +33,12 @@ class ImageFiles(Source):
         return len(self.files)
 
     def read(self, ids: Sequence[int]) -> list[Row]:
-        return [self._row(position, self.files[position]) for position in ids]
+        return [self._row(position, self.names[position], self.files[position]) for position in ids]
 
-    def _row(self, position: int, file: File) -> Row:
-        relative = Path(file.path).relative_to(self.root)
-        name = os.fsencode(relative.as_posix()).decode(errors="backslashreplace")
-        columns = {"label": self.numbers.get(relative.parts[0]), "file": name}
+    def _row(self, position: int, name: str, file: File) -> Row:
+        label = self.numbers.get(name.partition("/")[0])
+        columns = {"label": label, "file": os.fsencode(name).decode(errors="backslashreplace")}
         try:
-            with file.open() as stream:
-                return Row(position, stream.read(), columns)
-        except OSError as error:
+            return Row(position, file.read(), columns)
+        except (FileNotFoundError, PermissionError) as error:
             return Row(position, Failure(f"the file can't be opened: {error.strerror}"), columns)

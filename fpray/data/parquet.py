@@ -9,8 +9,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from fpray.data.file import File
 from fpray.data.labels import number_names
-from fpray.data.source import CHUNK, File, Source, class_number, find_column, need_column
+from fpray.data.source import CHUNK, Source, class_number, find_column, need_column
 from fpray.errors import JobError
 from fpray.work import Failure, Record, Row
 
@@ -67,7 +68,7 @@ class ParquetRows:
             while position >= self._first + len(batch := next(self._batches)):
                 self._first += len(batch)
         except (OSError, pa.ArrowException) as error:
-            raise JobError(f"data.source: {file.path} is damaged near row {position}: {error}") from error
+            raise JobError(f"data.source: {file.path} can't be read near row {position}: {error}") from error
         self._held = batch.to_pylist()
 
 

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from fpray.data.locate import find_files, of_split
+from fpray.data.file import File
+from fpray.data.listing import find_files, of_split
 from fpray.data.parquet import ParquetRows
 from fpray.data.settings import Data
-from fpray.data.source import File, Source, find_column, need_column
+from fpray.data.source import Source, find_column, need_column
 from fpray.errors import JobError
 from fpray.work import Record, Row
 
@@ -49,29 +50,30 @@ def open_prompts(data: Data, folder: Path, default_split: str = "test") -> Promp
     renamed = data.columns or {}
     if unknown := sorted(renamed.keys() - set(ROLES)):
         raise JobError(f"data.columns: `{unknown[0]}` is not ours. Write `{{prompt: YOURS, answer: YOURS}}`.")
-    root, found = find_files(data.source, folder)
-    paths = [path for path in found if path.suffix.lower() in (".parquet", *READERS)]
-    if len(suffixes := {path.suffix.lower() for path in paths}) != 1:
+    found = {
+        p: file for p, file in find_files(data.source, folder).items() if p.suffix.lower() in (".parquet", *READERS)
+    }
+    if len(suffixes := {path.suffix.lower() for path in found}) != 1:
         raise JobError(f"data.source: give prompts in files of one type: .parquet, {', '.join(READERS)}.")
-    paths = of_split(paths, root, data, data.split or default_split)
-    if suffixes == {".parquet"}:
-        rows = ParquetRows([File.at(path) for path in paths])
+    files, suffix = of_split(found, data, data.split or default_split), suffixes.pop()
+    if suffix == ".parquet":
+        rows = ParquetRows(files)
         source = Prompts(rows, {field.name: field.type for field in rows.schema}, renamed)
     else:
-        records = [record for path in paths for record in _read(path)]
+        records = [record for file in files for record in _read(file, suffix)]
         source = Prompts(records, {name: str for record in records for name in record} or {"prompt": str}, renamed)
     if not len(source):
-        raise JobError(f"data.source: {folder / data.source} has no rows.")
+        raise JobError(f"data.source: {data.source} has no rows.")
     return source
 
 
-def _read(path: Path) -> list[Record]:
+def _read(file: File, suffix: str) -> list[Record]:
     try:
-        return list(READERS[path.suffix.lower()](path.read_text(encoding="utf-8-sig")))
+        return list(READERS[suffix](io.TextIOWrapper(io.BytesIO(file.read()), "utf-8-sig").read()))
     except UnicodeError as error:
-        raise JobError(f"data.source: {path} is not UTF-8. Save it so. ({error})") from error
+        raise JobError(f"data.source: {file.path} is not UTF-8. Save it so. ({error})") from error
     except (OSError, ValueError) as error:
-        raise JobError(f"data.source: {path}: {error}") from error
+        raise JobError(f"data.source: {file.path}: {error}") from error
 
 
 def _lines(text: str) -> Iterator[Record]:

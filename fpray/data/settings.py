@@ -5,6 +5,7 @@ from typing import Literal
 
 from fpray.errors import JobError, nearest
 from fpray.settings import Settings, setting
+from fpray.uris import is_uri
 
 NAMED = {"mnist": "MNIST", "fashion-mnist": "FashionMNIST", "cifar10": "CIFAR10"}
 """The data sets that a job may ask for by name, with their classes in torchvision."""
@@ -13,7 +14,7 @@ NAMED = {"mnist": "MNIST", "fashion-mnist": "FashionMNIST", "cifar10": "CIFAR10"
 @dataclass(frozen=True, kw_only=True)
 class Data(Settings):
     source: str = setting(identity=False, min_length=1)
-    """A file, a folder, a glob, or the name of a data set."""
+    """A file, a folder, a glob, a URI of one of these, or the name of a data set."""
     split: Literal["train", "test", "validation"] | None = setting(None, identity=False)
     """Which part of a source that has both. By default `test` for a run, `train` for training."""
     limit: int | None = setting(None, ge=1, identity=False)
@@ -23,11 +24,9 @@ class Data(Settings):
 
 
 def locate_data(source: str, folder: Path, key: str = "data.source") -> list[Path]:
-    """The one file or folder that `source` names, or those that it matches. None for a name."""
-    if source in NAMED:
+    """The one file or folder that `source` names, or those that it matches. None for a name or a URI."""
+    if source in NAMED or is_uri(source):
         return []
-    if "://" in source:
-        raise JobError(f"{key}: {source} is a URI. Copy the data here, and give its path.")
     pattern = Path(source).expanduser()
     if (folder / pattern).exists():
         return [folder / pattern]

@@ -3,14 +3,12 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from decimal import Decimal
-from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fpray.errors import JobError, RunError, nearest
+from fpray.errors import JobError, nearest
 from fpray.work import Columns, Row
 
 CHUNK = 256
@@ -56,30 +54,6 @@ def survey(rows: Iterable[Row]) -> Survey:
         digest.update(content)
         labels.add(row.columns.get("label"))
     return Survey(digest.hexdigest(), {label for label in labels if label is not None})
-
-
-@dataclass(frozen=True, slots=True)
-class File:
-    """A file as it was when the run began, so that a later version never joins the same results."""
-
-    path: str
-    stamp: tuple[int, int] | None
-
-    @classmethod
-    def at(cls, path: str | Path) -> Self:
-        try:
-            stat = Path(path).stat()
-        except OSError:
-            return cls(str(path), None)
-        return cls(str(path), (stat.st_size, stat.st_mtime_ns))
-
-    def check(self) -> None:
-        if File.at(self.path) != self:
-            raise RunError(f"{self.path} changed while the run was reading it. Run the job again.")
-
-    def open(self) -> BinaryIO:
-        self.check()
-        return Path(self.path).open("rb")
 
 
 def find_column(role: str, names: Sequence[str], renamed: dict[str, str], *usual: str) -> str | None:

@@ -1,14 +1,20 @@
 """Files on the hub or in a folder, pinned, so that every worker and every resume gets the same ones."""
 
+import getpass
 import hashlib
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Self
 
-from fpray.data.source import File
+from fpray.data.file import File
 from fpray.errors import JobError, RunError
+from fpray.work import beside_driver
+
+PIECE = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -83,9 +89,28 @@ class LocalFiles:
         return cls(root, files, digest.hexdigest())
 
     def folder(self, patterns: Sequence[str]) -> Path:
-        for file in self.files:
-            file.check()
-        return self.root
+        """The folder itself or, on a node that doesn't have it, a copy from the driver that is kept there."""
+        if all(File.at(file.path) == file for file in self.files):
+            return self.root
+        from filelock import FileLock
+
+        copy = Path(tempfile.gettempdir(), f"fpray-{getpass.getuser()}", self.digest)
+        copy.parent.mkdir(mode=0o700, exist_ok=True)
+        with FileLock(f"{copy}.lock"):
+            for file in self.files:
+                if not (path := copy / Path(file.path).relative_to(self.root)).exists():
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    with (unfinished := copy / ".unfinished").open("wb") as stream:
+                        for start in range(0, file.stamp[0] if file.stamp else 0, PIECE):
+                            stream.write(beside_driver.get()(partial(_piece, file, start)))
+                    unfinished.replace(path)
+        return copy
+
+
+def _piece(file: File, start: int) -> bytes:
+    with file.open() as stream:
+        stream.seek(start)
+        return stream.read(PIECE)
 
 
 Checkpoint = HubFiles | LocalFiles

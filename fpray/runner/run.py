@@ -13,6 +13,7 @@ from fpray.runner.progress import Meter
 from fpray.runner.tabulate import Tabulator
 from fpray.store.folder import Folder
 from fpray.store.manifest import MANIFEST, Entry, Manifest
+from fpray.store.remote import open_folder
 from fpray.store.schema import union
 from fpray.store.writer import Writer
 
@@ -25,6 +26,7 @@ class Options:
     address: str | None = None
     overwrite: bool = False
     quiet: bool = False
+    retry_errors: bool = False
 
     def __post_init__(self) -> None:
         if self.workers is not None and self.workers < 1:
@@ -38,7 +40,7 @@ def entry(experiment: Experiment) -> Entry:
 
 def run_folder(out: str | PathLike[str]) -> Folder:
     """A folder that is a run already, or that nobody else uses."""
-    folder = Folder(out)
+    folder = open_folder(out)
     if (held := folder.sizes()) and MANIFEST not in held:
         raise JobError(f"--out: {folder} holds other files, such as {min(held)}. Choose a new or empty folder.")
     return folder
@@ -55,6 +57,8 @@ def run(experiments: Sequence[Experiment], folder: Folder, options: Options) -> 
             _refuse_changes(writer.manifest, experiments, folder)
         for file in writer.adopt(kind, {experiment.id: entry(experiment) for experiment in experiments}, schemas):
             meter.say(f"{folder}/{file} is damaged or missing. Its inputs will run again.")
+        if options.retry_errors:
+            writer.forget_errors("traces")
         for experiment in experiments:
             held = {table for commit in writer.manifest.of(experiment.id) for table in commit.parts}
             if not held.issuperset(experiment.plan.tables):
@@ -80,7 +84,7 @@ def _execute(
     # A pool shares the machine's cores out by itself.
     cpus = None if works[0].pooled else options.workers and options.workers * max(w.resources.cpus or 1 for w in works)
     with connected(options.address, cpus) as embedded, meter:
-        from fpray.cluster.schedule import Done, Failed, Scheduler
+        from fpray.cluster.schedule import Done, Failed, Scheduler, Waiting
 
         try:
             for event in Scheduler(options.workers, embedded).execute(works):
@@ -90,6 +94,8 @@ def _execute(
                 elif isinstance(event, Failed):
                     writer.add(event.key, tabulators[event.key].failure(event.row, event.cause), None)
                     meter.advance(event.key, 1)
+                elif isinstance(event, Waiting):
+                    meter.say(event.message)
                 if writer.due:
                     writer.flush()
         finally:
@@ -125,5 +131,6 @@ def _refuse_errors(manifest: Manifest, experiments: Sequence[Experiment], folder
         if errors / inputs > job.max_errors:
             raise RunError(
                 f"{errors:,} of the {inputs:,} inputs of `{experiment.name}` are errors, more than max_errors "
-                f"({job.max_errors:g}). All results are kept. For the causes: fpray sql {folder} errors"
+                f"({job.max_errors:g}). All results are kept; --retry-errors tries those again. "
+                f"For the causes: fpray sql {folder} errors"
             )

@@ -13,15 +13,19 @@ from fpray.models.settings import CARD
 from fpray.runner.progress import Meter
 from fpray.runner.run import Options
 from fpray.store.folder import Folder
+from fpray.store.remote import open_folder
+from fpray.uris import is_uri
 from fpray.work import Work
 
 
 def train(experiments: Sequence[Experiment], out: Folder, options: Options) -> dict[str, dict[str, Any]]:
     """Each model's card, by its folder: `out` itself, or one within it for each point of a sweep."""
+    if is_uri(out):
+        raise JobError("--out: models are loaded from the driver's disk, so give a folder there.")
     names = [re.sub(r"[^\w.=+-]+", "-", e.plan.settings.name or "").strip(".-") for e in experiments]
     if len({name.lower() for name in names}) < len(names) or (len(names) > 1 and not all(names)):
         raise JobError("name: two models would share a folder. Give each case a `name` of its own.")
-    folders = {e.id: Folder(f"{out}/{name}") if name else out for e, name in zip(experiments, names, strict=True)}
+    folders = {e.id: open_folder(f"{out}/{name}") if name else out for e, name in zip(experiments, names, strict=True)}
     meter = Meter(options.quiet)
     if untrained := [e for e in experiments if not _is_trained(e, folders[e.id], options.overwrite)]:
         with out.locked():
@@ -51,11 +55,13 @@ def _execute(experiments: dict[str, Experiment], folders: dict[str, Folder], opt
     shares = dict.fromkeys(experiments, 0.0)
     with connected(options.address, None) as embedded, meter:
         from fpray.cluster.capacity import most_cores
-        from fpray.cluster.schedule import Done, Progress, Scheduler
+        from fpray.cluster.schedule import Done, Progress, Scheduler, Waiting
 
         scheduler = Scheduler(options.workers, embedded)
         cpus = max(1, most_cores() // min(len(experiments), options.workers or len(experiments)))
         for event in scheduler.execute([_work(experiment, cpus) for experiment in experiments.values()]):
+            if isinstance(event, Waiting):
+                meter.say(event.message)
             if isinstance(event, Done):
                 _save(experiments[event.key], folders[event.key], event.result, event.ran_on)
             if isinstance(event, Done | Progress):

@@ -1,9 +1,11 @@
-"""The files of a run, by their names within it."""
+"""The files of a run, by their names within it, on this machine's disk."""
 
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -12,20 +14,55 @@ from fpray.errors import JobError, RunError
 LOCK, UNFINISHED = ".lock", ".unfinished"
 
 
-class Folder:
+class Folder(ABC):
+    system: Any = None
+    """pyarrow's file system, or None for the local one."""
+
     def __init__(self, location: str | os.PathLike[str]) -> None:
-        if "://" in str(location):
-            raise JobError(f"{location} is a URI. Give a path on this machine.")
-        self.title, self.root = str(location), Path(location).expanduser().absolute()
+        self.title = str(location)
 
     def __str__(self) -> str:
         return self.title
+
+    @abstractmethod
+    def path(self, name: str) -> str:
+        """Within `system`."""
+
+    @abstractmethod
+    def sizes(self, within: str = "") -> dict[str, int]:
+        """What a folder holds, other than hidden files. Empty if it doesn't exist."""
+
+    @abstractmethod
+    def read(self, name: str) -> bytes | None: ...
+
+    @abstractmethod
+    def write(self, name: str, content: bytes) -> None:
+        """All or nothing."""
+
+    @abstractmethod
+    def delete(self, name: str) -> None: ...
+
+    @abstractmethod
+    def locked(self) -> AbstractContextManager[None]:
+        """Make the folder, and be its only writer."""
+
+    @abstractmethod
+    def in_use(self) -> bool:
+        """Is a driver at work on it?"""
+
+    def taken(self) -> JobError:
+        return JobError(f"--out: another fpray is writing to {self}. Wait for it, or end it.")
+
+
+class LocalFolder(Folder):
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        super().__init__(location)
+        self.root = Path(location).expanduser().absolute()
 
     def path(self, name: str) -> str:
         return str(self.root / name)
 
     def sizes(self, within: str = "") -> dict[str, int]:
-        """What a folder holds, other than hidden files. Empty if it doesn't exist."""
         folder = self.root / within
         if not folder.is_dir():
             return {}
@@ -39,7 +76,6 @@ class Folder:
             return None
 
     def write(self, name: str, content: bytes) -> None:
-        """All or nothing, even if the power fails."""
         path, unfinished = self.root / name, self.root / UNFINISHED
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -56,16 +92,25 @@ class Folder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Make the folder and be its only writer. The system lifts the lock when its holder dies."""
-        lock = FileLock(self.root / LOCK, blocking=False)
+        """The system lifts the lock when its holder dies."""
+        if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ and "runtime_resources" in self.root.resolve().parts:
+            raise JobError(f"--out: Ray would delete {self} with the job's working folder. Give a URI or a whole path.")
+        lock = FileLock(self.root / LOCK, timeout=1)  # `in_use` holds it for a moment.
         try:
             self.root.mkdir(parents=True, exist_ok=True)
             lock.acquire()
         except Timeout:
-            raise JobError(f"--out: another fpray is writing to {self}. Wait for it, or end it.") from None
+            raise self.taken() from None
         except OSError as error:
             raise JobError(f"--out: {self} can't be made a folder to write in: {error.strerror}.") from error
         try:
             yield
         finally:
             lock.release()
+
+    def in_use(self) -> bool:
+        try:
+            with FileLock(self.root / LOCK, blocking=False):
+                return False
+        except OSError as error:  # On a disk that can't be written, nobody is writing.
+            return isinstance(error, Timeout)

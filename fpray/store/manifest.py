@@ -15,7 +15,7 @@ from fpray.work import Columns
 
 FORMAT, MANIFEST = 1, "run.json"
 EXPERIMENTS: Columns = {
-    **dict.fromkeys(("experiment", "name", "kind", "explainer"), str),
+    **dict.fromkeys(("experiment", "run", "name", "kind", "explainer"), str),
     **dict.fromkeys(("position", "inputs", "done", "errors"), int),
     **dict.fromkeys(("settings", "versions", "device", "dtype"), str),
     "classes": list[str],
@@ -38,6 +38,8 @@ class Commit:
     errors: int
     time: float
     parts: dict[str, Part]
+    seconds: float = 0
+    """Since the commit before, or since the work began."""
 
     @property
     def inputs(self) -> int:

@@ -1,9 +1,11 @@
 """A run as DuckDB views, and the queries that come with fpray."""
 
 import json
+from collections import defaultdict
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import duckdb
 import pyarrow as pa
@@ -39,13 +41,31 @@ def query_text(query: str | Path) -> str:
     return query
 
 
-def connect(manifest: Manifest, tables: dict[str, Any]) -> duckdb.DuckDBPyConnection:
-    """A connection with a view for each of these Arrow tables or data sets, and `experiments`."""
+class Held(NamedTuple):
+    """A run's results: Arrow tables or data sets, by name."""
+
+    title: str | None
+    manifest: Manifest
+    tables: dict[str, Any]
+
+
+def connect(runs: Sequence[Held]) -> duckdb.DuckDBPyConnection:
+    """A connection with `experiments`, and a view for each table of these runs together."""
     connection = duckdb.connect(config={"autoinstall_known_extensions": False, "python_enable_replacements": False})
     connection.execute("SET enable_progress_bar = false")
-    for name, table in tables.items():
-        connection.register(name, table)
-    connection.register("described", _experiments(manifest))
+    # Two runs can hold the same experiment, and joins must keep them apart.
+    prefixes = [f"{number}:" if len(runs) > 1 else "" for number in range(1, len(runs) + 1)]
+    selects = defaultdict(list)
+    for number, (run, prefix) in enumerate(zip(runs, prefixes, strict=True)):
+        for name, table in run.tables.items():
+            connection.register(source := f"{name}_of_run_{number}" if prefix else name, table)
+            selects[name].append(f"SELECT * REPLACE ('{prefix}' || experiment AS experiment) FROM {_quoted(source)}")
+    for name, own in selects.items() if len(runs) > 1 else ():
+        connection.execute(f"CREATE VIEW {_quoted(name)} AS {' UNION ALL BY NAME '.join(own)}")
+
+    rows = [row for run, prefix in zip(runs, prefixes, strict=True) for row in _experiments(run, prefix)]
+    rows = [row | {"position": position} for position, row in enumerate(rows)]
+    connection.register("described", pa.Table.from_pylist(rows, schema_of(EXPERIMENTS)))
     connection.execute(
         "CREATE TABLE experiments AS "
         "SELECT * REPLACE (settings::JSON AS settings, versions::JSON AS versions) FROM described"
@@ -53,6 +73,10 @@ def connect(manifest: Manifest, tables: dict[str, Any]) -> duckdb.DuckDBPyConnec
     connection.unregister("described")
     connection.execute((ANALYSIS / "_macros.sql").read_text(encoding="utf-8"))
     return connection
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
 
 
 def committed(folder: Folder, manifest: Manifest) -> dict[str, ds.Dataset]:
@@ -65,23 +89,24 @@ def committed(folder: Folder, manifest: Manifest) -> dict[str, ds.Dataset]:
         if bad := next((part.file for part in parts if sizes.get(part.file) != part.size), None):
             problem = "damaged" if bad in sizes else "missing"
             raise RunError(f"{folder}/{bad} is {problem}. Run the job again to make it anew.")
-        tables[name] = ds.dataset([folder.path(part.file) for part in parts], schema, parquet)
+        tables[name] = ds.dataset([folder.path(part.file) for part in parts], schema, parquet, folder.system)
     return tables
 
 
-def _experiments(manifest: Manifest) -> pa.Table:
+def _experiments(run: Held, prefix: str) -> list[dict[str, Any]]:
     def distinct(values: list[str]) -> str | None:
         return ", ".join(dict.fromkeys(values)) or None
 
-    rows = []
-    for position, (key, entry) in enumerate(manifest.experiments.items()):
+    rows, manifest = [], run.manifest
+    for key, entry in manifest.experiments.items():
         libraries = {library: None for ran in entry.ran_on for library in ran["versions"]}
         versions = {n: distinct([r["versions"][n] for r in entry.ran_on if n in r["versions"]]) for n in libraries}
         rows.append(
             entry.facts
-            | {"experiment": key, "name": entry.name, "kind": manifest.kind, "position": position}
+            | {"experiment": prefix + key, "run": run.title, "kind": manifest.kind}
+            | {"name": f"{run.title}: {entry.name}" if prefix else entry.name}
             | {"inputs": entry.inputs, "done": manifest.done(key), "errors": manifest.errors(key)}
             | {"settings": json.dumps(entry.settings), "versions": json.dumps(versions)}
             | {"device": distinct([ran["device"] for ran in entry.ran_on])}
         )
-    return pa.Table.from_pylist(rows, schema_of(EXPERIMENTS))
+    return rows

@@ -5,6 +5,7 @@ import time
 import uuid
 import zlib
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -57,6 +58,24 @@ class Writer:
         self._sweep({*old.schemas, *schemas})
         return damaged
 
+    def forget_errors(self, table: str) -> None:
+        """Take back the inputs that have an `error` in this table, and no rows in any other."""
+        commits = []
+        for commit in self.manifest.commits:
+            if commit.errors:
+                rows = self._read(commit.parts[table])
+                rows = rows.filter(rows["error"].is_null())
+                if not len(rows):
+                    continue
+                commit = replace(
+                    commit, errors=0, ranges=_ranges(range(i, i + 1) for i in rows["input_id"].to_pylist())
+                )
+                commit.parts = commit.parts | {table: self._write(commit, table, rows)}
+            commits.append(commit)
+        self.manifest.commits = commits
+        self.manifest.write(self.folder)
+        self._sweep({table})
+
     def add(self, experiment: str, result: Result, ran_on: dict[str, Any] | None) -> None:
         known = self.manifest.experiments[experiment].ran_on
         if ran_on and ran_on not in known:
@@ -80,10 +99,9 @@ class Writer:
         self.flushed = time.monotonic()
 
     def _commit(self, experiment: str, results: list[Result]) -> Commit:
-        ranges: list[tuple[int, int]] = []
-        for ids in (result.ids for result in results):
-            ranges.append((ranges.pop()[0] if ranges and ranges[-1][1] == ids.start else ids.start, ids.stop))
-        commit = Commit(experiment, ranges, sum(result.errors for result in results), time.time(), {})
+        ranges = _ranges(result.ids for result in results)
+        errors = sum(result.errors for result in results)
+        commit = Commit(experiment, ranges, errors, time.time(), {}, time.monotonic() - self.flushed)
         for name in self.manifest.schemas:
             if pieces := [result.tables[name] for result in results if name in result.tables]:
                 commit.parts[name] = self._write(commit, name, pa.concat_tables(pieces))
@@ -94,15 +112,16 @@ class Writer:
         table = conform(table, self.manifest.schemas[name])
         pq.write_table(table, sink, compression="zstd", row_group_size=1 << 16, write_page_checksum=True)
         content = sink.getvalue().to_pybytes()
-        file = f"{name}/{commit.experiment}-{commit.ranges[0][0]:09}-{uuid.uuid4().hex[:8]}.parquet"
+        file = f"{name}/{commit.experiment}-{min(commit.ranges, default=[0])[0]:09}-{uuid.uuid4().hex[:8]}.parquet"
         self.folder.write(file, content)
         return Part(file, len(content), zlib.crc32(content))
 
+    def _read(self, part: Part) -> pa.Table:
+        return pq.read_table(pa.BufferReader(self.folder.read(part.file)))
+
     def _rewritten(self, commit: Commit, tables: list[str]) -> Commit:
         again = {
-            name: self._write(commit, name, pq.read_table(pa.BufferReader(self.folder.read(part.file))))
-            for name, part in commit.parts.items()
-            if name in tables
+            name: self._write(commit, name, self._read(part)) for name, part in commit.parts.items() if name in tables
         }
         return replace(commit, parts=commit.parts | again)
 
@@ -113,3 +132,11 @@ class Writer:
             for file in self.folder.sizes(table).keys() - held:
                 if OUR_PARTS.fullmatch(file):
                     self.folder.delete(file)
+
+
+def _ranges(rising: Iterable[range]) -> list[tuple[int, int]]:
+    """With neighbours joined."""
+    ranges: list[tuple[int, int]] = []
+    for ids in filter(None, rising):
+        ranges.append((ranges.pop()[0] if ranges and ranges[-1][1] == ids.start else ids.start, ids.stop))
+    return ranges

@@ -1,0 +1,213 @@
+"""Jobs and faults on a cluster whose nodes share no disk."""
+
+import json
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pyarrow.fs
+import pyarrow.parquet
+import pytest
+import ray
+from language import save_sparsify, tiny, tokenizer
+from support import DEMO, IMAGES, MODEL, assert_same_tables, command, encoded, job, pixels, records, saved, wait_for
+
+import fpray
+from fpray import uris
+from fpray.store.remote import RemoteFolder
+
+SLOW = job(144, explainer={"name": "integrated-gradients"})
+
+
+@pytest.fixture(scope="module")
+def clean(s3, nodes):
+    return fpray.run(SLOW, nodes.private / "clean")
+
+
+@pytest.fixture(autouse=True)
+def short_lease(monkeypatch):
+    monkeypatch.setattr("fpray.store.remote.LEASE_SECONDS", 3)
+    monkeypatch.setattr("fpray.store.writer.Writer.due", True)
+
+
+def done(out):
+    try:
+        return fpray.open(out).status()[0]["done"]
+    except fpray.JobError:
+        return 0
+
+
+def during(out, fault):
+    """Run the slow job, and bring a fault about once some of it is committed."""
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(fpray.run, SLOW, out)
+        wait_for(lambda: running.done() or done(out))
+        fault()
+        return running.result()
+
+
+def submit(nodes, folder, *arguments):
+    line = ["ray", "job", "submit", "--address", "http://127.0.0.1:8265", "--working-dir", ".", "--", "fpray", "run"]
+    return subprocess.run([*line, *arguments], cwd=folder, capture_output=True, text=True)
+
+
+def test_the_workers_really_cannot_see_the_drivers_files(nodes):
+    (nodes.private / "mark").touch()
+    assert not ray.get(ray.remote(lambda path: path.exists()).remote(nodes.private / "mark"))
+
+
+def test_a_features_job_through_the_jobs_api(s3, nodes, clean, tmp_path):
+    pyarrow.fs.copy_files(str(IMAGES), "s3://bucket/data/test.parquet")
+    model = shutil.copytree(MODEL, nodes.private / "model")
+    saved(SLOW | {"data": {"source": "s3://bucket/data", "limit": 144}, "model": {"source": str(model)}}, tmp_path)
+    result = submit(nodes, tmp_path, "job.yaml", "--out", "s3://bucket/features")
+    assert result.returncode == 0 and "integrated-gradients: 144 of 144" in result.stdout, result.stdout
+    assert_same_tables(fpray.open("s3://bucket/features"), clean)
+    assert "fixed_point" in command("show", "s3://bucket/features", 3).out
+
+    both = json.loads(command("sql", clean.folder, "s3://bucket/features", "summary", "--format", "json").out)
+    assert [row.pop("name").split(": ")[0] for row in both] == [str(clean.folder), "s3://bucket/features"]
+    assert both[0] == pytest.approx(both[1]) and both[0]["inputs"] == 144
+
+    refused = submit(nodes, tmp_path, "job.yaml", "--out", "runs/first")
+    assert refused.returncode != 0 and "Ray would delete runs/first" in refused.stdout
+
+
+def test_an_sae_job_through_the_jobs_api_with_weights_that_only_the_driver_has(s3, nodes, tmp_path):
+    tiny().save_pretrained(nodes.private / "lm")
+    tokenizer().save_pretrained(nodes.private / "lm")
+    shutil.copy(DEMO / "questions.csv", tmp_path)
+    explainer = {"source": str(save_sparsify(nodes.private / "sae" / "layers.1", gain=1.3))}
+    sae = {"kind": "sae", "data": {"source": "questions.csv", "limit": 20}, "explainer": explainer}
+    saved(sae | {"model": {"source": str(nodes.private / "lm")}}, tmp_path)
+    result = submit(nodes, tmp_path, "job.yaml", "--out", "s3://bucket/sae")
+    assert result.returncode == 0, result.stdout
+    (row,) = records(fpray.open("s3://bucket/sae"), "divergence")
+    assert (row["prompts"], row["diverged"], row["spectral_radius"]) == (20, 1, pytest.approx(1.3))
+
+
+def test_every_format_is_read_in_place(s3, tmp_path):
+    x, y = pixels(3)
+    np.savez(tmp_path / "a.npz", image=x, label=y)
+    for i in range(3):
+        (tmp_path / "images" / str(y[i])).mkdir(parents=True)
+        (tmp_path / "images" / str(y[i]) / f"é {i}.png").write_bytes(encoded(x[i]))
+    pyarrow.fs.copy_files(str(tmp_path), "s3://bucket/formats")
+    for name in ("a.npz", "images", "*.npz"):
+        assert fpray.check(job(data=f"s3://bucket/formats/{name}")) == fpray.check(job(data=tmp_path / name))
+    with pytest.raises(fpray.JobError, match="nothing at"):
+        fpray.check(job(data="s3://bucket/none"))
+    assert "secret" not in command("status", "s3://key:secret@bucket/run").err
+
+
+def test_a_live_run_shows_its_rate_and_refuses_a_second_driver_and_outlasts_the_store(s3, nodes, clean):
+    out = "s3://bucket/outage"
+
+    def fault():
+        (row,) = fpray.open(out).status()
+        s3.shut = True
+        wait_for(lambda: s3.cut > 10)
+        s3.shut = False
+        assert row["state"] == "running" and row["inputs_per_second"] > 0 and row["seconds_left"] is not None
+
+    assert_same_tables(during(out, fault), clean)
+    with RemoteFolder(out).locked(), pytest.raises(fpray.JobError, match="another fpray"):
+        fpray.run(SLOW, out)
+
+
+DYING = """
+import json, os, sys, fpray, fpray.store.remote as remote, fpray.store.writer as writer
+remote.LEASE_SECONDS, writer.Writer.due, write, parts = 3, True, remote.RemoteFolder.write, []
+
+def dying(folder, name, content):
+    write(folder, name, content)
+    parts.extend([name] * name.startswith("traces/"))
+    if len(parts) == 2:
+        os.kill(os.getpid(), 9)
+
+remote.RemoteFolder.write = dying
+fpray.run(json.loads(sys.argv[1]), sys.argv[2], address=sys.argv[3])
+"""
+
+
+def test_a_driver_killed_in_mid_commit_blocks_only_until_its_lease_runs_out(s3, nodes, clean):
+    out = "s3://bucket/killed"
+    assert subprocess.run([sys.executable, "-c", DYING, json.dumps(SLOW), out, nodes.cluster.address]).returncode == -9
+    folder = RemoteFolder(out)
+    assert folder.read(".lease") and len(folder.sizes("traces")) == 2 and len(fpray.open(out).manifest.commits) == 1
+    assert_same_tables(fpray.run(SLOW, out), clean)
+    assert len(pyarrow.parquet.read_table(f"{out}/traces")) == 144
+
+    folder.delete(lost := min(folder.sizes("steps")))
+    result = command("sql", out, "summary")
+    assert result.code == 1 and f"{lost} is missing" in result.err
+
+
+def test_a_driver_that_lost_its_lease_writes_no_more(s3):
+    sleeper, system, path = RemoteFolder("s3://bucket/lost"), *uris.resolve("s3://bucket/lost/.lease")
+    with sleeper.locked(), pytest.raises(fpray.RunError, match="taken over"):
+        with system.open_output_stream(path) as stream:
+            stream.write(b'{"owner": "another"}')
+        sleeper.write("run.json", b"{}")
+    assert sleeper.read("run.json") is None and b"another" in sleeper.read(".lease")
+
+
+def test_a_full_disk_stops_the_run_and_loses_nothing(nodes, clean, tmp_path):
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=120k", "none", tmp_path], check=True)
+    with pytest.raises(fpray.RunError, match="No space left"):
+        fpray.run(SLOW, tmp_path)
+    assert 0 < done(tmp_path) < 144
+    subprocess.run(["mount", "-o", "remount,size=50m", tmp_path], check=True)
+    assert_same_tables(fpray.run(SLOW, tmp_path), clean)
+
+
+MOODY = """
+import os, time, torch
+
+class Net(torch.nn.Linear):
+    def forward(self, x):
+        if os.path.exists({mood!r}):
+            if (x[:, 0, 0, 0] == 1).any():
+                time.sleep(1000)
+            if (x[:, 0, 0, 1] == 1).any():
+                os.abort()
+        return super().forward(x.flatten(1))
+
+def build():
+    return Net(4, 3)
+"""
+
+
+def test_an_input_that_hangs_and_one_that_crashes_are_errors_until_retried(nodes, tmp_path, monkeypatch):
+    x = np.full((4, 2, 2), 9, np.uint8)
+    x[2, 0, 0] = x[3, 0, 1] = 255
+    np.savez(nodes.private / "moody.npz", image=x)
+    (nodes.private / "moody.py").write_text(MOODY.format(mood=str(tmp_path / "mood")))
+    model = {"source": f"{nodes.private}/moody.py:build", "input_shape": [1, 2, 2]}
+    moody = job(4, nodes.private / "moody.npz", model=model, explainer={"name": "random"}, max_errors=0.5)
+    moody |= {"resources": {"timeout": 1}}
+    monkeypatch.setattr("fpray.families.features.plan.ACTIVATIONS_PER_SHARD", 1)
+    (tmp_path / "mood").touch()
+    errors = fpray.run(moody, tmp_path / "run").sql("SELECT error FROM traces ORDER BY input_id").fetchall()
+    assert errors == [(None,), (None,), ("the input hung its worker for 1 s",), ("the input crashed its worker",)]
+
+    (tmp_path / "mood").unlink()
+    assert fpray.run(moody, tmp_path / "run").status()[0]["errors"] == 2
+    assert_same_tables(fpray.run(moody, tmp_path / "run", retry_errors=True), fpray.run(moody, tmp_path / "clean"))
+
+
+def test_a_request_that_no_node_meets_is_named_and_given_up(nodes, tmp_path):
+    result = command("run", saved(job(resources={"gpus": 1, "wait": 2}), tmp_path), "--out", tmp_path / "run")
+    assert result.code == 1 and "Waiting for a node with 1 CPU and 1 GPU" in result.err
+    assert "For 2 s the cluster has not had" in result.err
+
+
+def test_a_node_dies_in_mid_shard(nodes, clean, tmp_path):
+    def fault():
+        wait_for(lambda: not ray.available_resources().get("CPU"))
+        nodes.cluster.remove_node(nodes.workers.pop(), allow_graceful=False)
+
+    assert_same_tables(during(tmp_path, fault), clean)
+    assert sum(node["Alive"] for node in ray.nodes()) == 2
