@@ -181,3 +181,18 @@ def test_a_grid_is_trained_and_run(ray_cluster, tmp_path):
         assert [row["self_consistent"] / row["prototypes"] for row in rows] == [
             card["measured"]["self_consistent"] for card in cards.values()
         ]
+
+
+def test_encode_may_be_a_submodule_and_the_prototypes_a_plain_tensor():
+    class Built(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.encode, self.decode = nn.Flatten(), nn.Unflatten(1, (1, 1, 1))
+            self.prototypes = torch.tensor([[0.0], [1.0]])
+
+        def forward(self, x):
+            return 5 - torch.cdist(self.encode(x), self.prototypes)
+
+    changes = {"model.dtype": "float64", "model.input_shape": [1, 1, 1]}
+    found = fpray.trace(Built(), None, {"start": "prototypes"}, kind="prototypes", set=changes)
+    assert [(row["self_consistent"], row["prototypes_kept"]) for row in records(found, "table3")] == [(2, 2)]

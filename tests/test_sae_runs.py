@@ -6,6 +6,7 @@ import os
 import subprocess
 import threading
 
+import numpy as np
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -104,6 +105,7 @@ def test_empty_and_overlong_prompts_are_error_rows(home):
     ("change", "cause"),
     [
         ({"explainer.hookpoint": "layers.2"}, r"has no layers\.2/cfg\.json"),
+        ({"explainer.source": "{tmp}/layers.0"}, "trained on `layers.0`"),
         ({"explainer.module": "layers.7"}, "no module `layers.7`"),
         ({"explainer.module": "layers.1.mlp.up_proj"}, "on activations of width 48"),
         ({"explainer.module": "layers"}, "not one vector for each token"),
@@ -115,6 +117,7 @@ def test_empty_and_overlong_prompts_are_error_rows(home):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_refusals(home, tmp_path, change, cause):
+    save_sparsify(tmp_path / "layers.0")
     save_sparsify(tmp_path / "narrow", width=16)
     save_sparsify(tmp_path / "backwards", gain=-1.0)
     with pytest.raises(fpray.JobError, match=cause):
@@ -248,3 +251,15 @@ def test_an_ambiguous_table_is_refused(tmp_path, content, cause):
     (tmp_path / "a.csv").write_bytes(content)
     with pytest.raises(fpray.JobError, match=cause):
         open_prompts(Data(source="a.csv"), tmp_path)
+
+
+def test_values_from_numpy_and_pandas_are_plain_text_or_nothing(home):
+    model, explainer = (tiny(), tokenizer()), {"source": home / "sae" / "layers.1"}
+    traced = fpray.trace(model, ["2+2=", float("nan"), "\ud83d"], explainer, labels=np.array([4, 5, 66]), kind="sae")
+    assert traced.sql("SELECT answer, answer_is_token, error IS NULL FROM traces").fetchall() == [
+        ("4", True, True),
+        ("5", None, False),
+        ("66", None, False),
+    ]
+    with pytest.raises(fpray.JobError, match="must be text"):
+        fpray.trace(model, ["2+2="], explainer, labels=[["4"]], kind="sae")

@@ -169,3 +169,10 @@ def test_what_the_theory_claims_is_true_of_the_sae_itself(activation):
         return same and bool(((moved - z).norm(dim=1) < radius).all())
 
     assert stays(0.99 * found["contraction_radius"]) and not stays(3 * found["contraction_radius"])
+
+
+def test_a_repeat_in_the_application_that_closes_a_trace_counts():
+    assert only(traced(Linear(-np.eye(WIDTH))), "outcome, n_steps, support_repeat_step") == ("cycle", 1, 2)
+    projecting = traced(Linear(np.diag([1.0] * 16 + [0.0] * 16)))
+    assert 0 < records(projecting, "divergence")[0]["norm_ratio_at_repeat"] < 1
+    assert only(traced(Linear(np.eye(WIDTH))), "outcome, size, final_size") == ("unchanged", WIDTH, WIDTH)

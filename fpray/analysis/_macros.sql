@@ -18,3 +18,7 @@ CREATE MACRO student(df) AS
         1.959964 + 2.372271 / df + 2.822499 / df ^ 2 + 2.555850 / df ^ 3 + 1.589534 / df ^ 4
     END;
 CREATE MACRO margin(x) AS student(count(x) - 1) * stddev_samp(x) / sqrt(count(x));
+
+-- The row of `steps` that holds a trace's state after k applications. Past its end, it goes round again.
+CREATE MACRO step_at(k, n_steps, period) AS
+    CASE WHEN k <= n_steps THEN k ELSE n_steps - period + 1 + (k - n_steps - 1) % period END;

@@ -3,7 +3,9 @@
 -- The last three columns are for the prompts that have a `noise` control: how often the SAE keeps the top token
 -- longer than noise of the same size does, how often less long, and the median of its first step's KL over noise's.
 WITH at_repeat AS (
-    SELECT experiment, input_id, step AS support_repeat_step, norm AS repeat_norm FROM steps
+    SELECT experiment, input_id, steps.norm AS repeat_norm
+    FROM traces JOIN steps USING (experiment, input_id)
+    WHERE step = step_at(support_repeat_step, n_steps, period)
 ),
 noise AS (
     SELECT experiment, input_id, coalesce(prediction_break_step, n_steps + 1) AS noise_break, first_kl AS noise_kl
@@ -29,7 +31,7 @@ SELECT
     median(first_kl / nullif(noise_kl, 0)) AS kl_over_noise
 FROM traces
 JOIN experiments USING (experiment)
-LEFT JOIN at_repeat USING (experiment, input_id, support_repeat_step)
+LEFT JOIN at_repeat USING (experiment, input_id)
 LEFT JOIN noise USING (experiment, input_id)
 GROUP BY position, name, explainer
 ORDER BY position;

@@ -2,13 +2,13 @@
 -- base, single and double are steps 0, 1 and 2. constant is where the paper stops: the first step whose
 -- latents are those of the step before. `prompts` counts the traces that have such a step.
 -- An answer is correct if it is the top token, once both are stripped and lower-cased.
+-- `unspellable` counts the answers that no single token spells, and that are wrong whatever the model knows.
 -- `jaccard` is with step 1's latents. `norm_ratio` is the median of the norm over step 0's.
 -- `settled` is the share whose vector, and not just its set of latents, ever stops moving.
 WITH wanted AS (
     SELECT
         experiment, input_id, category, answer, outcome, norm AS first_norm, setting, place, k,
-        -- Past its end, a trace that settled or cycles goes round again.
-        CASE WHEN k <= n_steps THEN k ELSE n_steps - period + 1 + (k - n_steps - 1) % period END AS step
+        answer_is_token, step_at(k, n_steps, period) AS step
     FROM traces,
     LATERAL (VALUES ('base', 0, 0), ('single', 1, 1), ('double', 2, 2), ('constant', 3, support_repeat_step))
         AS settings(setting, place, k)
@@ -16,7 +16,7 @@ WITH wanted AS (
 ),
 scored AS (
     SELECT
-        experiment, category, setting, place, k, outcome,
+        experiment, category, setting, place, k, outcome, answer_is_token,
         CASE WHEN answer IS NOT NULL THEN coalesce(answer_rank = 1, false) END AS top1,
         CASE WHEN answer IS NOT NULL THEN coalesce(answer_rank <= 5, false) END AS top5,
         CASE WHEN place > 1 THEN jaccard_first END AS jaccard,
@@ -29,6 +29,7 @@ SELECT
     setting,
     count(*) AS prompts,
     any_value(errors) AS errors_left_out,
+    count(*) FILTER (NOT answer_is_token) AS unspellable,
     avg(k) AS iterations,
     stddev_samp(k) AS iterations_sd,
     rate(top1) AS correct,

@@ -10,10 +10,9 @@ WITH runs AS (
         errors,
         settings->>'$.model.source' AS model,
         settings->>'$.data.source' AS data,
-        json_merge_patch(settings, '{"name": null, "explainer": {"self_reference": null}}') AS all_else,
+        json_merge_patch(settings, '{"name": null, "explainer": {"self_reference": null, "start": null}}') AS all_else,
         (settings->>'$.explainer.self_reference')::BOOLEAN AS self
     FROM experiments
-    WHERE (settings->>'$.explainer.start') = 'inputs'
 ),
 from_prototypes AS (
     SELECT experiment, count(*) AS n, count_if(self_consistent)::BIGINT AS consistent, sum(preserved::INTEGER)::BIGINT AS kept

@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
 import ray
-from ray.exceptions import RayActorError, RayError
+from ray.exceptions import RayActorError, RayError, RayTaskError
 
 from fpray.cluster.worker import Bench, run_task
 from fpray.errors import RunError
@@ -96,10 +96,10 @@ class Pool:
 
     def finish(self, reference: Any, error: RayError | None) -> None:
         member = self.busy.pop(reference)
-        if error is None:
+        # After an error of CUDA's own, a process can't use its GPU again.
+        if error is None or (isinstance(error, RayTaskError) and "CUDA error" not in str(error)):
             self.idle.append(member)
         else:
-            # Even an exception can leave a GPU unusable to its process.
             ray.kill(member.actor)
 
     def release(self, busy_too: bool = False) -> None:

@@ -204,7 +204,8 @@ class Scheduler:
             raise RunError(f"The data could not be read. {_cause(unread)}") from None
         if isinstance(cause := getattr(error, "cause", None), RunError | JobError):
             raise type(cause)(str(cause)) from None
-        if isinstance(error, OutOfMemoryError) or out_of_memory(cause or error):
+        # A pool's inputs differ in size, so there a smaller shard may fit, or one prompt be too large.
+        if isinstance(error, OutOfMemoryError) or (out_of_memory(cause or error) and not unit.work.pooled):
             raise RunError("The machine ran out of memory. Run again with fewer --workers.") from None
 
         whole, why = unit.work.whole or not ids, _cause(error)

@@ -3,7 +3,8 @@
 import csv
 import io
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,8 @@ ROLES = ("prompt", "answer", "category")
 class Prompts(Source):
     def __init__(self, records: ParquetRows | Sequence[Record], types: dict[str, Any], renamed: dict[str, str]) -> None:
         self.records, names = records, list(types)
-        self.prompt = need_column("prompt", names, renamed)
-        self.roles = {role: find_column(role, names, renamed) for role in ROLES[1:]}
+        self.prompt = need_column("prompt", names, renamed, "prompts")
+        self.roles = {role: find_column(role, names, renamed, f"{role}s") for role in ROLES[1:]}
         others = [name for name in names if name not in (self.prompt, *self.roles.values())]
         self.others = {f"data_{name}" if name in (*ROLES, "label") else name: name for name in others}
         self.columns = dict.fromkeys(self.roles, str) | {name: types[own] for name, own in self.others.items()}
@@ -35,15 +36,22 @@ class Prompts(Source):
         return [self._row(*pair) for pair in zip(ids, records, strict=True)]
 
     def _row(self, position: int, record: Record) -> Row:
-        columns = {role: _text(record.get(own or "")) or None for role, own in self.roles.items()}
-        columns |= {name: record.get(own) for name, own in self.others.items()}
-        return Row(position, _text(record.get(self.prompt)), columns)
+        columns = {role: (_text(record.get(own or ""), role) or "").strip() or None for role, own in self.roles.items()}
+        for name, own in self.others.items():
+            columns[name] = _text(record.get(own)) if self.columns[name] is str else record[own]
+        return Row(position, _text(record.get(self.prompt), "prompt"), columns)
 
 
-def _text(value: Any) -> str | None:
+def _text(value: Any, role: str | None = None) -> str | None:
+    if isinstance(value, list | tuple | dict):
+        if role:
+            raise JobError(f"data.source: a {role} must be text, not {json.dumps(value, default=str)[:60]}.")
+        return json.dumps(value, ensure_ascii=False)
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
-    return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    value = value.item() if hasattr(value, "item") else value
+    # NaN is how pandas leaves a blank.
+    return None if value is None or value != value else json.dumps(value) if isinstance(value, bool) else str(value)
 
 
 def open_prompts(data: Data, folder: Path, default_split: str = "test") -> Prompts:
@@ -86,24 +94,25 @@ def _json_lines(text: str) -> Iterator[Record]:
             try:
                 # A number stays as it was written: 1.50 is not 1.5.
                 record = json.loads(line, parse_int=str, parse_float=str)
-                yield {name: _text(value) for name, value in record.items()}
+                yield dict(record.items())
             except (ValueError, AttributeError):
                 raise ValueError(f"line {number} is not one JSON object.") from None
 
 
-def _delimited(text: str) -> Iterator[Record]:
+def _delimited(text: str, usual: str = ",") -> Iterator[Record]:
     text = text.lstrip("\n")
     try:
         delimiter = csv.Sniffer().sniff(text.partition("\n")[0], ",;\t").delimiter
     except csv.Error:  # A single column.
-        delimiter = ","
+        delimiter = usual
     csv.field_size_limit(max(len(text), csv.field_size_limit()))
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True)
     try:
         header = [name.strip() for name in next(reader, [])]
         if twice := [name for name in header if name and header.count(name) > 1]:
             raise ValueError(f"two columns are called `{twice[0]}`.")
-        for cells in filter(any, reader):
+        # A blank row is no input. In a file of one column, "" is an empty prompt.
+        for cells in (cells for cells in reader if "".join(cells).strip() or (cells == [""] and len(header) == 1)):
             if len(cells) != len(header):
                 raise ValueError(
                     f"line {reader.line_num} has {len(cells)} cells and the header {len(header)}. "
@@ -111,7 +120,15 @@ def _delimited(text: str) -> Iterator[Record]:
                 )
             yield {name: cell for name, cell in zip(header, cells, strict=True) if name}
     except csv.Error as error:
-        raise ValueError(f"line {reader.line_num} has a stray or unclosed quote ({error}).") from None
+        raise ValueError(
+            f"line {reader.line_num} has a stray or unclosed quote ({error}). Quote the cell, and double its own quotes."
+        ) from None
 
 
-READERS = {".csv": _delimited, ".tsv": _delimited, ".jsonl": _json_lines, ".ndjson": _json_lines, ".txt": _lines}
+READERS: dict[str, Callable[[str], Iterator[Record]]] = {
+    ".csv": _delimited,
+    ".tsv": partial(_delimited, usual="\t"),
+    ".jsonl": _json_lines,
+    ".ndjson": _json_lines,
+    ".txt": _lines,
+}

@@ -1,5 +1,6 @@
 """A causal language model of transformers, with its tokenizer."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,11 +9,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from fpray.errors import JobError, describe, nearest, out_of_memory
 from fpray.models.checkpoint import Checkpoint, HubFiles, LocalFiles
-from fpray.models.device import prepare, with_dense_layers
+from fpray.models.device import dense, prepare, with_dense_layers
 from fpray.models.settings import CausalModel
 from fpray.settings import Resources
 from fpray.work import Failure
@@ -51,6 +52,14 @@ class LanguageModel:
             found[text.strip().lower()].append(token)
         return dict(found)
 
+    @cached_property
+    def head(self) -> Callable[[Tensor], Tensor]:
+        """The output layer in float32. In bfloat16 the top two logits often tie, and a rank would be luck."""
+        layer = self.net.get_output_embeddings()
+        weight, bias = (None if t is None else t.detach().float() for t in (layer.weight, getattr(layer, "bias", None)))
+        assert weight is not None
+        return lambda hidden: dense(hidden.float(), weight, bias)
+
     def tokens_for(self, answer: str | None) -> list[int]:
         """The tokens that are this answer, once both are stripped and lower-cased."""
         return self.spellings.get(answer.strip().lower(), []) if answer and answer.strip() else []
@@ -59,6 +68,8 @@ class LanguageModel:
         """With None, the tokenizer adds the special tokens that it usually does."""
         if not prompt or prompt.isspace():
             return Failure("the prompt is empty")
+        if re.search("[\ud800-\udfff]", prompt):
+            return Failure("the prompt has half of a surrogate pair, which is no character")
         tokens = self.tokenizer(prompt, add_special_tokens=prepend_bos is None, truncation=False, verbose=False)[
             "input_ids"
         ]
@@ -141,6 +152,7 @@ def skeleton(checkpoint: Checkpoint) -> Any:
 
 
 def load(checkpoint: Checkpoint, dtype: str, device: str) -> LanguageModel:
+    from safetensors import SafetensorError
     from transformers import AutoModelForCausalLM, AutoTokenizer, logging
 
     prepare(device)
@@ -151,9 +163,11 @@ def load(checkpoint: Checkpoint, dtype: str, device: str) -> LanguageModel:
         loaded: Any = AutoModelForCausalLM.from_pretrained(
             folder, dtype=getattr(torch, dtype), use_safetensors=True, trust_remote_code=False, output_loading_info=True
         )
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, SafetensorError) as error:
         raise JobError(f"model.source: it needs safetensors weights and a tokenizer. {describe(error)}") from error
     net, report = loaded
+    if not tokenizer("a", add_special_tokens=False)["input_ids"]:
+        raise JobError("model.source: it has no tokenizer. Save that beside the model.")
     if missing := sorted(report["missing_keys"]):
         raise JobError(f"model.source: its files lack weights such as `{missing[0]}`, which would be left random.")
     return LanguageModel(with_dense_layers(net).eval().requires_grad_(False).to(device), tokenizer)

@@ -79,8 +79,9 @@ class Patcher:
                 return output
 
             ids = torch.tensor([reading.tokens] * len(batch), device=self.lm.device)
-            with hooked(self.module, put):
-                return list(self.lm.net(input_ids=ids, use_cache=False).logits[:, -1].to(torch.float32, copy=True))
+            head = patch.object(self.lm.net.get_output_embeddings(), "forward", lambda x: self.lm.head(x[:, -1:]))
+            with hooked(self.module, put), head:
+                return list(self.lm.net(input_ids=ids, use_cache=False).logits[:, -1].float())
 
         return torch.stack(self.lm.in_batches(list(states), lambda _: len(reading.tokens), work))
 
@@ -176,8 +177,8 @@ class PackedPatcher(Patcher):
             sizes = [len(finals[start])]
             while start + len(sizes) < len(finals) and sum(sizes) < LOGITS_PER_BATCH:
                 sizes.append(len(finals[start + len(sizes)]))
-            logits = self.lm.net.get_output_embeddings()(torch.cat(finals[start : start + len(sizes)]))
-            yield from (((logits / cap).tanh() * cap) if cap else logits).float().split(sizes)
+            logits = self.lm.head(torch.cat(finals[start : start + len(sizes)]))
+            yield from (((logits / cap).tanh() * cap) if cap else logits).split(sizes)
             start += len(sizes)
 
 

@@ -53,6 +53,8 @@ class Trace(Generic[State]):
     period: int | None = None
     diverged_step: int | None = None
     error: str | None = None
+    closing: State | None = None
+    """The state that was found to be an earlier one."""
 
     @property
     def n_steps(self) -> int:
@@ -89,7 +91,7 @@ def _extend(system: System[State], trace: Trace[State], state: State | Failure) 
     if trace.period is None:
         return True
 
-    path.pop()
+    trace.closing = path.pop()
     if trace.period > 1:
         trace.outcome = Outcome.CYCLE
     elif system.empty(path[-1]):

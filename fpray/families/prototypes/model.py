@@ -40,21 +40,32 @@ class PrototypeModel:
         if not isinstance(self.net, nn.Module):
             return self
         prepare(device)
-        return replace(self, net=self.net.to(device), device=device)
+        return replace(self, net=_moved(self.net, device, self.dtype), device=device)
 
     @torch.no_grad()
     def see(self, x: Tensor) -> Seen:
         """One pass of the encoder serves for the distances and, where `forward` calls it, for the class."""
-        encode, x = self.net.encode, x.to(self.device, self.dtype)
-        z = encode(x.clone())
+        owner, method = (self.net.encode, "forward") if isinstance(self.net.encode, nn.Module) else (self.net, "encode")
+        encode, x = getattr(owner, method), x.to(self.device, self.dtype)
+        z = self.net.encode(x.clone())
         found = distances(z.double(), self.net.prototypes.double()).cpu()
         if self.n_classes is None:
             return Seen(found, [None] * len(x), found.isfinite().all(1).tolist())
-        with patch.object(
-            self.net, "encode", lambda given, *a, **k: z if given is x and not (a or k) else encode(given, *a, **k)
-        ):
+
+        def remembered(given: Tensor, *others: Any, **named: Any) -> Any:
+            return z if given is x and not (others or named) else encode(given, *others, **named)
+
+        with patch.object(owner, method, remembered):
             logits = self.net(x).cpu()
         return Seen(found, logits.argmax(1).tolist(), (found.isfinite().all(1) & logits.isfinite().all(1)).tolist())
+
+
+def _moved(net: Any, device: str, dtype: torch.dtype) -> Any:
+    if isinstance(net, nn.Module):
+        net.eval().requires_grad_(False).to(device, dtype)
+    if "prototypes" in vars(net):  # Neither a parameter nor a buffer.
+        net.prototypes = net.prototypes.detach().to(device, dtype)
+    return net
 
 
 def load_model(settings: ImageModel, folder: Path) -> PrototypeModel:
@@ -80,8 +91,7 @@ def adopt_model(net: Any, settings: ImageModel, code: str = "") -> PrototypeMode
     assert settings.input_shape is not None
     inputs = Inputs(settings.input_shape, settings.fit or "resize", settings.normalize)
     dtype = getattr(torch, settings.dtype)
-    if isinstance(net, nn.Module):
-        net.eval().requires_grad_(False).to("cpu", dtype)
+    _moved(net, "cpu", dtype)
     _check_autoencoder(net, inputs, dtype)
     if isinstance(net, nn.Module) and type(net).forward is not nn.Module.forward:
         classifier = adopt(net, settings, code, relayout=False)

@@ -33,6 +33,8 @@ def plan_files(job: PrototypesJob, workspace: Workspace) -> Plan:
 
 
 def plan_tensors(job: PrototypesJob, net: Any, images: Any, labels: Any) -> Plan:
+    if images is None and job.explainer.start == "prototypes" and job.model.input_shape:
+        return _plan(job, None, adopt_model(copied(net), job.model), Workspace())
     images = as_images(images)
     model = adopt_model(copied(net), replace(job.model, input_shape=job.model.input_shape or images.shape[1:]))
     return _plan(job, InMemory(images, labels) if job.explainer.start == "inputs" else None, model, Workspace())

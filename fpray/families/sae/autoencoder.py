@@ -103,7 +103,12 @@ class Foreign:
         return self
 
     def __call__(self, z: Tensor) -> Pass:
-        code = self.given.encode(z.clone())
+        # Only a module can be moved, so any other object works on the CPU.
+        found = self._pass(z.clone() if isinstance(self.given, nn.Module) else z.to("cpu", copy=True))
+        return Pass(*(tensor.to(z.device) for tensor in found))
+
+    def _pass(self, z: Tensor) -> Pass:
+        code = self.given.encode(z)
         if isinstance(code, Tensor):
             return Pass(self.given.decode(code.clone()), *sparse(code))
         latents, order = code[1].sort()

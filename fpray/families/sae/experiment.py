@@ -28,6 +28,7 @@ COLUMNS: dict[str, Columns] = {
         **dict.fromkeys(("prompt", "token", "final_token"), str),
         **dict.fromkeys(("prediction_break_step", "support_repeat_step"), int),
         **dict.fromkeys(("norm", "final_norm", "first_change", "first_kl"), float),
+        "answer_is_token": bool,
         **theory.COLUMNS,
         "final_sketch": list[float],
     },
@@ -61,7 +62,7 @@ class Experiment:
         z = torch.cat([self.patcher.outputs([t])[0, 1:].float() for t in encoded if not isinstance(t, Failure)])
         try:
             found = self.sae(z).reconstruction
-        except (RuntimeError, TypeError, AttributeError, IndexError) as error:
+        except Exception as error:
             raise JobError(
                 f"explainer.source: on activations of width {z.shape[1]}, from `{settings.module}`, "
                 f"the SAE raised {describe(error)}"
@@ -85,7 +86,7 @@ class Experiment:
         usable, prompts = [], []
         for row in rows:
             if isinstance(tokens := self._encode(row.input), Failure):
-                tables["traces"].append(error_row(row.id, tokens.cause) | {"prompt": row.input})
+                tables["traces"].append(error_row(row.id, tokens.cause) | {"prompt": _storable(row.input)})
             else:
                 usable.append(row)
                 prompts.append(tokens)
@@ -114,6 +115,7 @@ class Experiment:
                 continue
             _describe(trace.path, steps)
             verdict = self._judge(trace, steps, row) | self._explain(trace, paths[i])
+            verdict["answer_is_token"] = bool(self.lm.tokens_for(answers[i])) if answers[i] else None
             record(tables, row.id, verdict, steps)
             controlled += [i] if row.id in self.controlled else []
 
@@ -132,7 +134,6 @@ class Experiment:
         # A lossless SAE has a fixed point at once: section 3.3.
         return judge(trace, steps, unchanged_certifies=True) | {
             "prompt": row.input,
-            "size": first.get("size"),
             "token": steps[0].get("token"),
             "final_token": steps[-1].get("token"),
             "prediction_break_step": next(breaks, None),
@@ -144,6 +145,8 @@ class Experiment:
         ending = path[-trace.period :].mean(0, dtype=np.float64) if trace.period else last.z
         found: Record = {
             "support_repeat_step": support_repeat_step(trace),
+            "size": _size((*trace.path, trace.closing)[1]),
+            "final_size": _size(trace.path[-1] if trace.n_steps else trace.closing),
             "norm": first.norm,
             "final_norm": trace.path[-1].norm,
             "first_change": _relative(*trace.path[:2]) if trace.n_steps else 0.0,
@@ -172,8 +175,16 @@ def _describe(path: Sequence[State], steps: list[Record]) -> None:
         }
 
 
+def _storable(prompt: str | None) -> str | None:
+    return prompt and prompt.encode(errors="backslashreplace").decode()
+
+
 def _relative(before: State, state: State) -> float | None:
     return state.moved / before.norm if before.norm else None
+
+
+def _size(state: State | None) -> int | None:
+    return None if state is None or state.latents is None else len(state.latents)
 
 
 def _overlap(latents: set[int], others: set[int]) -> float:

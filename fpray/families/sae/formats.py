@@ -94,7 +94,7 @@ class Config:
             training if "metadata" in cfg else {"prepend_bos": True} | training,
         )
 
-    def module(self, blocks: str) -> str | None:
+    def module(self, blocks: str, mlp: str = "mlp") -> str | None:
         """SAELens's hook by its name in transformers, where `blocks` is that of the list of blocks."""
         name = self.training.get("hook_name") or self.training.get("hook_point")
         if not name or not name.startswith("blocks."):
@@ -102,7 +102,7 @@ class Config:
         found = re.fullmatch(r"blocks\.(\d+)\.hook_(resid_pre|resid_post|mlp_out)", name)
         if not found or (found[1], found[2]) == ("0", "resid_pre"):
             raise JobError(f"explainer.module: name the module of transformers whose output is `{name}`.")
-        return f"{blocks}.{int(found[1]) - (found[2] == 'resid_pre')}{'.mlp' * (found[2] == 'mlp_out')}"
+        return f"{blocks}.{int(found[1]) - (found[2] == 'resid_pre')}{f'.{mlp}' * (found[2] == 'mlp_out')}"
 
     def expects_centering(self, model_type: str) -> bool:
         """TransformerLens centres a LayerNorm model's residual stream. The oldest files don't say that it did."""
@@ -160,5 +160,7 @@ BY_FUNCTION = "Load it with its own library, in `file.py:function`."
 
 def _understand(cfg: dict[str, Any], known: set[str], **allowed: tuple[Any, ...]) -> None:
     for key, value in cfg.items():
-        if (key not in known and value) or (key in allowed and value is not None and value not in allowed[key]):
+        if (key not in known and value is not None) or (
+            key in allowed and value is not None and value not in allowed[key]
+        ):
             raise refuse(f"its {CONFIG} has `{key}: {json.dumps(value)}`, which fpray doesn't implement. {BY_FUNCTION}")

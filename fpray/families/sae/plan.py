@@ -103,7 +103,11 @@ def _find(settings: Autoencoding, net: Any, folder: Path) -> Found:
     checkpoint, within = _pin(settings.source, settings, folder)
     path = checkpoint.folder([f"{within}{CONFIG}"]) / within / CONFIG
     config, blocks = Config.read(path), blocks_of(net)
-    trained_on = None if settings.module else config.module(blocks[0] if blocks else "")
+    # TransformerLens hooks an MLP's output after any norm that follows it.
+    mlp = "post_feedforward_layernorm" if blocks and hasattr(blocks[1][0], "post_feedforward_layernorm") else "mlp"
+    trained_on = None if settings.module else config.module(blocks[0] if blocks else "", mlp)
+    if not (settings.module or trained_on or within) and path.parent.name in dict(net.base_model.named_modules()):
+        trained_on = path.parent.name
     name = settings.module or trained_on or settings.hookpoint or path.parent.name
     module = find_module(net, name, "explainer.hookpoint")
     if trained_on and settings.hookpoint and not within and settings.hookpoint not in (name, *config.training.values()):

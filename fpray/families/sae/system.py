@@ -86,10 +86,7 @@ def _equal(latents: NDArray[Any] | None, others: NDArray[Any] | None) -> bool:
 
 def support_repeat_step(trace: Trace[State]) -> int | None:
     """The paper's stopping step: the first whose latents are those of the step before."""
-    path = trace.path
-    if (found := next((k for k, state in enumerate(path) if state.repeats), None)) is not None:
-        return found
-    # The application that closed the trace is not on its path.
-    if trace.period == 1:
-        return max(2, len(path))
-    return len(path) if trace.period and _equal(path[-1].latents, path[-trace.period].latents) else None
+    states = [*trace.path, trace.closing] if trace.closing else trace.path
+    found = next((k for k, state in enumerate(states) if state.repeats), None)
+    # An input that comes back at once would have its latents again at step 2.
+    return 2 if found is None and trace.period == 1 else found
