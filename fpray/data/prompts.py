@@ -121,7 +121,7 @@ def _delimited(text: str, usual: str = ",") -> Iterator[Record]:
             yield {name: cell for name, cell in zip(header, cells, strict=True) if name}
     except csv.Error as error:
         raise ValueError(
-            f"line {reader.line_num} has a stray or unclosed quote ({error}). Quote the cell, and double its own quotes."
+            f"line {reader.line_num} has a stray or unclosed quote ({error}). Quote the cell; double its quotes."
         ) from None
 
 

@@ -49,9 +49,7 @@ def _reduce(logits: Tensor, usable: NDArray[np.bool_], answer: list[int], vocabu
             records.append({"prediction": None})
             continue
         # A tie falls as it does for the prediction, so rank 1 means that the top token is the answer.
-        rank = next(
-            (place for place, token in enumerate(tokens, 1) if token in answer), answer and max(6, ranks[k] or 0)
-        )
+        place = next((place for place, token in enumerate(tokens, 1) if token in answer), None)
         records.append(
             {
                 "prediction": tokens[0],
@@ -60,7 +58,7 @@ def _reduce(logits: Tensor, usable: NDArray[np.bool_], answer: list[int], vocabu
                 "top_probabilities": probabilities,
                 "kl": kl[k],
                 "kl_final": kl_final[k] if sound[-1] else None,
-                "answer_rank": rank or None,
+                "answer_rank": place or (max(6, ranks[k] or 0) if answer else None),
             }
         )
     return records
