@@ -209,7 +209,7 @@ class Scheduler:
             raise RunError("The machine ran out of memory. Run again with fewer --workers.") from None
 
         whole, why = unit.work.whole or not ids, _cause(error)
-        if shard.timeout and cause is None and time.monotonic() - shard.started > shard.timeout:
+        if ray.get(self.reader.hung.remote(self.nonce + unit.work.key, ids.start)):
             why = f"the input hung its worker for {shard.timeout:.0f} s"
         # The loss of a spot machine says next to nothing about the inputs that it held.
         lost = isinstance(error, NodeDiedError | ObjectLostError) or getattr(error, "preempted", False)

@@ -2,9 +2,12 @@
 
 import faulthandler
 import gc
+import os
 import pickle
 import platform
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any, NamedTuple
@@ -35,6 +38,7 @@ class Shards:
     def __init__(self) -> None:
         self.key = ""
         self.reader: Reader
+        self.hangs: set[tuple[str, int]] = set()
 
     def read(self, key: str, parcel: Parcel, ids: range) -> list[Row]:
         def attempt() -> list[Row]:
@@ -49,6 +53,14 @@ class Shards:
 
         # The driver has read all of it once, so a failure now is the store's, and may pass.
         return patiently(attempt, "The data", PATIENCE_SECONDS)
+
+    def note_hang(self, key: str, first: int) -> None:
+        self.hangs.add((key, first))
+
+    def hung(self, key: str, first: int) -> bool:
+        noted = (key, first) in self.hangs
+        self.hangs.discard((key, first))
+        return noted
 
     def fetch(self, read: Callable[[], bytes]) -> bytes:
         """Some bytes from the driver's disk."""
@@ -88,13 +100,31 @@ class Bench:
             self.process, self.key = _set_up(start, self.model), order.key
         if order.report:
             progress.set(order.report)
-        if order.timeout:
-            # It ends the process even from inside a library's own loop, and the scheduler sees a crash.
-            faulthandler.dump_traceback_later(order.timeout, exit=True, file=2)
-        try:
-            return self.process(rows) if rows else None, provenance(device)
-        finally:
-            faulthandler.cancel_dump_traceback_later()
+        if not rows:
+            return None, provenance(device)
+        with _watchdog(order, rows[0].id):
+            return self.process(rows), provenance(device)
+
+
+@contextmanager
+def _watchdog(order: Order, first: int) -> Iterator[None]:
+    """End the process if the block outlasts the order's timeout. To the scheduler that is a crash with a note."""
+
+    def give_up() -> None:
+        ray.get(order.reader.note_hang.remote(order.key, first))
+        os._exit(1)
+
+    if not order.timeout:
+        yield
+        return
+    (timer := threading.Timer(order.timeout, give_up)).start()
+    # For a hang that holds the interpreter's lock, which the timer needs.
+    faulthandler.dump_traceback_later(order.timeout + 30, exit=True, file=2)
+    try:
+        yield
+    finally:
+        timer.cancel()
+        faulthandler.cancel_dump_traceback_later()
 
 
 def _set_up(parcel: Parcel, argument: Any) -> Any:

@@ -18,7 +18,7 @@ import fpray
 from fpray import uris
 from fpray.store.remote import RemoteFolder
 
-SLOW = job(144, explainer={"name": "integrated-gradients"})
+SLOW = job(64, explainer={"name": "integrated-gradients"})
 
 
 @pytest.fixture(scope="module")
@@ -27,9 +27,10 @@ def clean(s3, nodes):
 
 
 @pytest.fixture(autouse=True)
-def short_lease(monkeypatch):
+def small_steps(monkeypatch):
     monkeypatch.setattr("fpray.store.remote.LEASE_SECONDS", 3)
     monkeypatch.setattr("fpray.store.writer.Writer.due", True)
+    monkeypatch.setattr("fpray.families.features.plan.ACTIVATIONS_PER_SHARD", 50_000_000)
 
 
 def done(out):
@@ -44,6 +45,7 @@ def during(out, fault):
     with ThreadPoolExecutor() as pool:
         running = pool.submit(fpray.run, SLOW, out)
         wait_for(lambda: running.done() or done(out))
+        assert not running.done()
         fault()
         return running.result()
 
@@ -61,15 +63,15 @@ def test_the_workers_really_cannot_see_the_drivers_files(nodes):
 def test_a_features_job_through_the_jobs_api(s3, nodes, clean, tmp_path):
     pyarrow.fs.copy_files(str(IMAGES), "s3://bucket/data/test.parquet")
     model = shutil.copytree(MODEL, nodes.private / "model")
-    saved(SLOW | {"data": {"source": "s3://bucket/data", "limit": 144}, "model": {"source": str(model)}}, tmp_path)
+    saved(SLOW | {"data": {"source": "s3://bucket/data", "limit": 64}, "model": {"source": str(model)}}, tmp_path)
     result = submit(nodes, tmp_path, "job.yaml", "--out", "s3://bucket/features")
-    assert result.returncode == 0 and "integrated-gradients: 144 of 144" in result.stdout, result.stdout
+    assert result.returncode == 0 and "integrated-gradients: 64 of 64" in result.stdout, result.stdout
     assert_same_tables(fpray.open("s3://bucket/features"), clean)
     assert "fixed_point" in command("show", "s3://bucket/features", 3).out
 
     both = json.loads(command("sql", clean.folder, "s3://bucket/features", "summary", "--format", "json").out)
     assert [row.pop("name").split(": ")[0] for row in both] == [str(clean.folder), "s3://bucket/features"]
-    assert both[0] == pytest.approx(both[1]) and both[0]["inputs"] == 144
+    assert both[0] == pytest.approx(both[1]) and both[0]["inputs"] == 64
 
     refused = submit(nodes, tmp_path, "job.yaml", "--out", "runs/first")
     assert refused.returncode != 0 and "Ray would delete runs/first" in refused.stdout
@@ -127,7 +129,8 @@ def dying(folder, name, content):
     if len(parts) == 2:
         os.kill(os.getpid(), 9)
 
-remote.RemoteFolder.write = dying
+import fpray.families.features.plan as plan
+plan.ACTIVATIONS_PER_SHARD, remote.RemoteFolder.write = 50_000_000, dying
 fpray.run(json.loads(sys.argv[1]), sys.argv[2], address=sys.argv[3])
 """
 
@@ -138,7 +141,7 @@ def test_a_driver_killed_in_mid_commit_blocks_only_until_its_lease_runs_out(s3, 
     folder = RemoteFolder(out)
     assert folder.read(".lease") and len(folder.sizes("traces")) == 2 and len(fpray.open(out).manifest.commits) == 1
     assert_same_tables(fpray.run(SLOW, out), clean)
-    assert len(pyarrow.parquet.read_table(f"{out}/traces")) == 144
+    assert len(pyarrow.parquet.read_table(f"{out}/traces")) == 64
 
     folder.delete(lost := min(folder.sizes("steps")))
     result = command("sql", out, "summary")
@@ -158,7 +161,7 @@ def test_a_full_disk_stops_the_run_and_loses_nothing(nodes, clean, tmp_path):
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=120k", "none", tmp_path], check=True)
     with pytest.raises(fpray.RunError, match="No space left"):
         fpray.run(SLOW, tmp_path)
-    assert 0 < done(tmp_path) < 144
+    assert 0 < done(tmp_path) < 64
     subprocess.run(["mount", "-o", "remount,size=50m", tmp_path], check=True)
     assert_same_tables(fpray.run(SLOW, tmp_path), clean)
 
@@ -206,7 +209,6 @@ def test_a_request_that_no_node_meets_is_named_and_given_up(nodes, tmp_path):
 
 def test_a_node_dies_in_mid_shard(nodes, clean, tmp_path):
     def fault():
-        wait_for(lambda: not ray.available_resources().get("CPU"))
         nodes.cluster.remove_node(nodes.workers.pop(), allow_graceful=False)
 
     assert_same_tables(during(tmp_path, fault), clean)
