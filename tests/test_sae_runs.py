@@ -14,7 +14,7 @@ import pytest
 import ray
 import torch
 from language import PROMPTS, save_sparsify, tiny, tokenizer
-from support import DEMO, FPRAY, assert_same_tables, command, records, saved, wait_for
+from support import DEMO, FPRAY, command, records, saved, wait_for
 
 import fpray
 from fpray.data.prompts import open_prompts
@@ -65,7 +65,9 @@ def test_the_pool_grows_replaces_a_dead_actor_and_is_released(ray_cluster, home,
     assert (tmp_path / "died").exists() and 2 <= len(actors) <= 3
     assert wait_for(lambda: ray.available_resources().get("CPU") == 2 and not any(map(psutil.pid_exists, actors)))
     assert [(row["done"], row["errors"]) for row in run.status()] == [(300, 0)] * 3
-    assert_same_tables(run, fpray.run(swept, tmp_path / "again", workers=1))
+    halved = "SELECT bool_and(abs(a.norm - 2 * b.norm) < 1e-4 * a.norm), count(DISTINCT (experiment, input_id))"
+    following = "FROM steps a JOIN steps b USING (experiment, input_id) WHERE a.step = 1 AND b.step = 2"
+    assert run.sql(f"{halved} {following}").fetchall() == [(True, 900)]
 
 
 def test_a_worker_keeps_its_model_through_a_sweep(ray_cluster, home, tmp_path):
@@ -146,11 +148,13 @@ def test_training_gives_an_sae_that_sparsify_reads_and_a_job_runs(ray_cluster, h
     found = Config.read(folder / "cfg.json").load(folder)(z).reconstruction
     torch.testing.assert_close(found, sparsify.Sae.load_from_disk(folder)(z).sae_out)
 
-    run = fpray.run(job(home), tmp_path / "run", set={"explainer.source": folder.parent, "max_steps": 3})
+    questions = open_prompts(Data(source="questions.csv"), DEMO).read(range(300))
+    prompts, answers = [row.input for row in questions], [row.columns["answer"] for row in questions]
+    run = fpray.trace((tiny(), tokenizer()), prompts, {"source": folder}, labels=answers, kind="sae", max_steps=3)
     rows = [row for row in records(run, "table2") if row["setting"] == "base"]
-    assert [row["prompts"] for row in rows] == [100, 100, 100]
+    assert [row["prompts"] for row in rows] == [300]
     steps = records(run, "SELECT answer, steps.token FROM traces JOIN steps USING (input_id) WHERE step = 0")
-    assert sum(row["correct"] * 100 for row in rows) == pytest.approx(
+    assert sum(row["correct"] * 300 for row in rows) == pytest.approx(
         sum(s["answer"].lower() == s["token"].lower() for s in steps)
     )
 
