@@ -59,7 +59,11 @@ file_mounts:
 setup_commands:
   - test -d ~/venv || (sudo apt-get update && sudo apt-get install -y python3-venv && python3 -m venv ~/venv)
   - grep -q venv/bin ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH' >> ~/.bashrc
-  - ~/venv/bin/pip install "$(ls -t ~/fpray-dist/fpray-*.whl | head -n 1)[cluster]"
+  # Every node must get the same Ray, and a new wheel even if its version is the old one's.
+  - >-
+    wheel=$(ls -t ~/fpray-dist/fpray-*.whl | head -n 1) &&
+    ~/venv/bin/pip install "$wheel[cluster]" ray==2.61.0 &&
+    ~/venv/bin/pip install --force-reinstall --no-deps "$wheel"
 head_setup_commands: []
 worker_setup_commands: []
 

@@ -1,5 +1,6 @@
 """Object storage, through pyarrow's file systems. Credentials come from the environment, as for any client."""
 
+import logging
 import re
 import time
 from collections.abc import Callable
@@ -52,5 +53,7 @@ def patiently(action: Callable[[], T], uri: str, seconds: float) -> T:
         except OSError as error:
             if time.monotonic() + pause > deadline:
                 raise RunError(f"{uri} can't be reached or used: {error}") from error
+            if pause > 4:
+                logging.getLogger("fpray").warning("%s is failing, and will be tried again: %s", uri, error)
             time.sleep(pause)
             pause = min(2 * pause, 15)

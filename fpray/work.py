@@ -64,3 +64,5 @@ class Work:
     """The bytes that a worker holds, where that is much."""
     untried: bool = False
     """`start` checks what the driver could not."""
+    proven: bool = False
+    """It has succeeded on some input in an earlier run, so a failure is the input's fault."""

@@ -226,3 +226,21 @@ def test_a_model_that_changes_where_no_hash_can_see_is_refused(tmp_path):
 def test_running_out_of_memory_is_not_blamed_on_an_input(tmp_path):
     with pytest.raises(fpray.RunError, match="fewer --workers"):
         fpray.run(fragile_job(tmp_path, "torch.empty(1 << 50)", limit=1), tmp_path / "run")
+
+
+def test_retrying_inputs_that_still_fail_finishes_the_run_again(tmp_path, monkeypatch):
+    monkeypatch.setattr("fpray.families.features.plan.ACTIVATIONS_PER_SHARD", 1)
+    first = int(pixels(1)[0].sum(dtype=int))
+    fault = f"assert (x.detach()[0] * 255).round().sum() <= {first}, 'too bright'"
+    own = fragile_job(tmp_path, fault, limit=8, max_errors=1)
+    errors = fpray.run(own, tmp_path / "run", workers=1).status()[0]["errors"]
+    (tmp_path / "loads").unlink()
+    (row,) = fpray.run(own, tmp_path / "run", retry_errors=True).status()
+    assert 4 <= errors == row["errors"] < row["done"] == 8
+
+
+def test_nothing_but_error_rows_stops_the_run_early(tmp_path, monkeypatch):
+    monkeypatch.setattr("fpray.store.writer.Writer.due", True)
+    with pytest.raises(fpray.RunError, match="are errors"):
+        fpray.run(fragile_job(tmp_path, "x = x * torch.nan", limit=1000), tmp_path / "run", workers=1)
+    assert fpray.open(tmp_path / "run").status()[0]["done"] < 1000

@@ -71,14 +71,16 @@ def test_the_pool_grows_replaces_a_dead_actor_and_is_released(ray_cluster, home,
 
 
 def test_a_worker_keeps_its_model_through_a_sweep(ray_cluster, home, tmp_path):
-    from fpray.cluster.worker import Bench, Order, pack
+    from fpray.cluster.worker import Bench, Order, Shards, pack
     from fpray.job.experiment import plan
     from fpray.job.file import load
 
-    bench, models = Bench(), []
+    bench, models, reader = Bench(), [], ray.remote(Shards).options(num_cpus=0).remote()
     for experiment in plan(load(job(home, sweep={"explainer.hookpoint": ["layers.0", "layers.1"]}))):
         work = experiment.work([])
-        bench.run(Order(work.key, work.model_key, 1, None), ray.get(pack(work.load)), ray.get(pack(work.start)), [])
+        bench.run(
+            Order(work.key, work.model_key, 1, reader=reader), ray.get(pack(work.load)), ray.get(pack(work.start)), []
+        )
         models.append((bench.model, bench.process.sae))
     assert models[0][0] is models[1][0] and models[0][1] is not models[1][1]
 

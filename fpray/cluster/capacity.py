@@ -26,8 +26,9 @@ def needs_of(work: Work, embedded: bool) -> Needs:
         # Where a copy of the model on every core wouldn't fit, fewer copies share the cores.
         node = max(nodes(), key=lambda node: node.get("CPU", 0))
         cpus = math.ceil(node.get("CPU", 0) / max(1, node["memory"] // (work.memory + WORKER_BYTES)))
-    needs = Needs(cpus or 1, gpus)
-    for name, amount in zip(("CPU", "GPU"), needs, strict=True):
+    # On a cluster the nodes that will do the work may not be up yet, so there Ray counts the memory.
+    needs = Needs(cpus or 1, gpus, 0 if embedded or gpus else work.memory)
+    for name, amount in zip(("CPU", "GPU"), needs[:2], strict=True):
         if embedded and amount > (there := nodes()[0].get(name, 0)):
             raise JobError(f"resources.{name.lower()}s: a worker asks for {amount:g}; this machine has {there:g}.")
     return needs
@@ -36,6 +37,10 @@ def needs_of(work: Work, embedded: bool) -> Needs:
 def room_for(needs: Needs) -> int:
     def on(node: dict[str, float]) -> float:
         by_gpu = node.get("GPU", 0) / needs.num_gpus if needs.num_gpus else math.inf
-        return min(node.get("CPU", 0) / needs.num_cpus, by_gpu)
+        return min(
+            node.get("CPU", 0) / needs.num_cpus,
+            by_gpu,
+            node.get("memory", 0) / needs.memory if needs.memory else math.inf,
+        )
 
     return sum(int(on(node) + 1e-9) for node in nodes())

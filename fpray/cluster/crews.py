@@ -15,6 +15,7 @@ FALSE_STARTS = 5
 class Needs(NamedTuple):
     num_cpus: int
     num_gpus: float
+    memory: int = 0
 
 
 class Crew(Protocol):
@@ -96,8 +97,7 @@ class Pool:
 
     def finish(self, reference: Any, error: RayError | None) -> None:
         member = self.busy.pop(reference)
-        # After an error of CUDA's own, a process can't use its GPU again.
-        if error is None or (isinstance(error, RayTaskError) and "CUDA error" not in str(error)):
+        if error is None or isinstance(error, RayTaskError):
             self.idle.append(member)
         else:
             ray.kill(member.actor)

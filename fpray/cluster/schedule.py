@@ -1,5 +1,6 @@
 """Keep the workers busy with a bounded window of shards, and find the input that a failure is due to."""
 
+import re
 import time
 import uuid
 from collections import deque
@@ -16,7 +17,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from fpray.cluster.capacity import needs_of, room_for
 from fpray.cluster.crews import Crew, Needs, Pool, Tasks
-from fpray.cluster.worker import Order, Shards, pack
+from fpray.cluster.worker import HUNG, Order, Shards, pack
 from fpray.errors import JobError, RunError, describe, out_of_memory
 from fpray.work import Row, Work
 
@@ -84,9 +85,9 @@ class Shard:
 class Scheduler:
     def __init__(self, workers: int | None, embedded: bool) -> None:
         self.workers, self.embedded = workers, embedded
-        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+        self.here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         reader = ray.remote(Shards).options(
-            num_cpus=0, max_restarts=-1, max_task_retries=ATTEMPTS, scheduling_strategy=here
+            num_cpus=0, max_restarts=-1, max_task_retries=ATTEMPTS, scheduling_strategy=self.here
         )
         self.reader: Any = reader.remote()
         # A cluster can outlive a run, and its workers must not take an earlier run's model for this one's.
@@ -97,6 +98,7 @@ class Scheduler:
         self.unproven: dict[str, Unit] = {}
         self.room: dict[Needs, int] = {}
         self.fed = self.complained = time.monotonic()
+        self.begun = self.embedded
         self.crew: Crew
 
     def execute(self, works: Sequence[Work]) -> Iterator[Done | Failed | Progress | Waiting | None]:
@@ -129,7 +131,7 @@ class Scheduler:
             if work.model_key != model_key:
                 model_key, load = work.model_key, pack(work.load)
             if work.whole and self.mail is None:
-                self.mail = Queue(actor_options={"num_cpus": 0})
+                self.mail = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": self.here})
             unit = Unit(work, pack(work.reader), load, pack(work.start), needs_of(work, self.embedded))
             for ids in ranges:
                 yield self._read(unit, ids)
@@ -168,16 +170,21 @@ class Scheduler:
     def _starving(self) -> Iterator[Waiting]:
         """Ray would wait for ever, in silence, for a worker that no node can hold."""
         now, units = time.monotonic(), (shard.unit for shard in (*self.running.values(), *self.ready))
-        if (unit := next((unit for unit in units if not self._room(unit.needs)), None)) is None:
+        # There may be room that another job holds.
+        self.begun = self.begun or bool(ray.get(self.reader.take_note.remote("begun")))
+        if (unit := next((unit for unit in units if not (self.begun and self._room(unit.needs))), None)) is None:
             self.fed = now
             return
         wanted, wait = (
-            f"a node with {unit.needs.num_cpus} CPU and {unit.needs.num_gpus:g} GPU",
+            f"a node with {unit.needs.num_cpus} CPU and {unit.needs.num_gpus:g} GPU free",
             unit.work.resources.wait,
         )
+        wanted += f", and {unit.needs.memory / 1e9:.1f} GB" * bool(unit.needs.memory)
         if now - self.fed > wait:
             raise RunError(f"For {wait:g} s the cluster has not had {wanted}. Ask for less, or raise resources.wait.")
-        if self.complained <= self.fed or now - self.complained > 60:
+        if (self.complained <= self.fed or now - self.complained > 60) and now - self.fed > 15 * bool(
+            self._room(unit.needs)
+        ):
             self.complained = now
             yield Waiting(f"Waiting for {wanted}, for at most {self.fed + wait - now:.0f} s more.")
 
@@ -197,30 +204,35 @@ class Scheduler:
         return [*doubts, Done(unit.work.key, shard.ids, result, ran_on)]
 
     def _failed(self, shard: Shard, error: RayError) -> list[Done | Failed]:
-        unit, ids = shard.unit, shard.ids
+        unit, ids, cause = shard.unit, shard.ids, getattr(error, "cause", None)
         try:
             rows = ray.get(shard.rows)
         except RayError as unread:
             raise RunError(f"The data could not be read. {_cause(unread)}") from None
-        if isinstance(cause := getattr(error, "cause", None), RunError | JobError):
-            raise type(cause)(str(cause)) from None
-        # A pool's inputs differ in size, so there a smaller shard may fit, or one prompt be too large.
-        if isinstance(error, OutOfMemoryError) or (out_of_memory(cause or error) and not unit.work.pooled):
+        if isinstance(cause, JobError):
+            raise JobError(str(cause)) from None
+        proven = unit.work.proven or unit.slowest is not None
+        # A pool's inputs differ in size, so there a smaller shard may fit even if the first did not.
+        if not (proven or unit.work.pooled) and (isinstance(error, OutOfMemoryError) or out_of_memory(cause or error)):
             raise RunError("The machine ran out of memory. Run again with fewer --workers.") from None
 
-        whole, why = unit.work.whole or not ids, _cause(error)
-        if ray.get(self.reader.hung.remote(self.nonce + unit.work.key, ids.start)):
-            why = f"the input hung its worker for {shard.timeout:.0f} s"
-        # The loss of a spot machine says next to nothing about the inputs that it held.
-        lost = isinstance(error, NodeDiedError | ObjectLostError) or getattr(error, "preempted", False)
-        if shard.attempt < (ATTEMPTS if len(ids) == 1 or whole else 2):
-            self.ready.appendleft(replace(shard, attempt=shard.attempt + (0.125 if lost else 1)))
-        elif whole:
-            raise RunError(f"The work failed {ATTEMPTS} times. {_cause(error)}") from None
+        set_up_note, note = ray.get(
+            [self.reader.take_note.remote((self.nonce + unit.work.key, i)) for i in (None, ids.start)]
+        )
+        why = "A worker hung or failed as it set up." if set_up_note else note or _cause(error)
+        blameless = unit.work.whole or not ids or set_up_note or isinstance(cause, RunError)
+        if len(ids) > 1 and why.startswith(HUNG):
+            # Every halving would wait out another timeout.
+            self.ready.extendleft(self._read(unit, range(i, i + 1), ATTEMPTS - 1) for i in reversed(ids))
+        elif shard.attempt < (ATTEMPTS if len(ids) == 1 or blameless else 2):
+            # The loss of a spot machine says next to nothing about the inputs that it held.
+            self.ready.appendleft(replace(shard, attempt=shard.attempt + (0.125 if _node_lost(error) else 1)))
+        elif blameless:
+            raise RunError(f"The work failed {ATTEMPTS} times. {why}") from None
         elif len(ids) > 1:
             halves = (ids[len(ids) // 2 :], ids[: len(ids) // 2])
             self.ready.extendleft(self._read(unit, half, attempt=2) for half in halves)
-        elif unit.slowest is not None:
+        elif proven:
             return [Failed(unit.work.key, rows[0], why)]
         else:
             self.unproven[unit.work.key] = unit
@@ -230,11 +242,19 @@ class Scheduler:
         return []
 
 
+def _node_lost(error: RayError) -> bool:
+    if isinstance(error, NodeDiedError | ObjectLostError):
+        return True
+    return not isinstance(error, RayTaskError) and bool(re.search("node (has died|was terminated)", str(error)))
+
+
 def _post(mail: Any, key: str, share: float) -> None:
     mail.actor.put_nowait.remote(Progress(key, share))
 
 
 def _cause(error: RayError) -> str:
+    if isinstance(error, OutOfMemoryError):
+        return "the input's worker ran out of memory"
     if not isinstance(error, RayTaskError):
         return "the input crashed its worker"
     return str(error.cause) if isinstance(error.cause, RunError | JobError) else describe(error.cause)

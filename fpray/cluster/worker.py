@@ -6,7 +6,7 @@ import os
 import pickle
 import platform
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
@@ -21,6 +21,8 @@ from fpray.uris import PATIENCE_SECONDS, patiently
 from fpray.work import Reader, Row, beside_driver, progress
 
 LIBRARIES = ("fpray", "torch", "numpy", "pillow", "scikit-image", "captum", "shap", "lime", "transformers", "ray")
+SET_UP_SECONDS = 2 * 3600
+HUNG = "the input hung its worker"
 Parcel = NDArray[np.uint8]
 """Pickled bytes. Ray hands an array over without a copy, so a worker that has it cached pays nothing."""
 
@@ -38,7 +40,7 @@ class Shards:
     def __init__(self) -> None:
         self.key = ""
         self.reader: Reader
-        self.hangs: set[tuple[str, int]] = set()
+        self.notes: dict[Hashable, str] = {}
 
     def read(self, key: str, parcel: Parcel, ids: range) -> list[Row]:
         def attempt() -> list[Row]:
@@ -54,13 +56,12 @@ class Shards:
         # The driver has read all of it once, so a failure now is the store's, and may pass.
         return patiently(attempt, "The data", PATIENCE_SECONDS)
 
-    def note_hang(self, key: str, first: int) -> None:
-        self.hangs.add((key, first))
+    def note(self, subject: Hashable, remark: str) -> None:
+        """How a worker tells the driver what it can't return: that it has begun, or why it is about to die."""
+        self.notes[subject] = remark
 
-    def hung(self, key: str, first: int) -> bool:
-        noted = (key, first) in self.hangs
-        self.hangs.discard((key, first))
-        return noted
+    def take_note(self, subject: Hashable) -> str | None:
+        return self.notes.pop(subject, None)
 
     def fetch(self, read: Callable[[], bytes]) -> bytes:
         """Some bytes from the driver's disk."""
@@ -90,38 +91,47 @@ class Bench:
         torch.set_num_threads(order.threads)
         beside_driver.set(lambda read: ray.get(order.reader.fetch.remote(read)))
         device = "cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu"
+        if order.key != self.key:
+            order.reader.note.remote("begun", "yes")
+            with _watchdog(order, None, SET_UP_SECONDS):
+                self._prepare(order, load, start, device)
+        if order.report:
+            progress.set(order.report)
+        if not rows:
+            return None, provenance(device)
+        with _watchdog(order, rows[0].id, order.timeout):
+            return self.process(rows), provenance(device)
+
+    def _prepare(self, order: Order, load: Parcel, start: Parcel, device: str) -> None:
         if order.model_key + device != self.model_key:
             self.key = self.model_key = ""
             self.model = self.process = None
             gc.collect()
             self.model, self.model_key = _set_up(load, device), order.model_key + device
-        if order.key != self.key:
-            self.key, self.process = "", None
-            self.process, self.key = _set_up(start, self.model), order.key
-        if order.report:
-            progress.set(order.report)
-        if not rows:
-            return None, provenance(device)
-        with _watchdog(order, rows[0].id):
-            return self.process(rows), provenance(device)
+        self.key, self.process = "", None
+        self.process, self.key = _set_up(start, self.model), order.key
 
 
 @contextmanager
-def _watchdog(order: Order, first: int) -> Iterator[None]:
-    """End the process if the block outlasts the order's timeout. To the scheduler that is a crash with a note."""
+def _watchdog(order: Order, first: int | None, seconds: float | None) -> Iterator[None]:
+    """End the process if the block hangs or spoils its GPU. To the scheduler that is a crash with a note."""
 
-    def give_up() -> None:
-        ray.get(order.reader.note_hang.remote(order.key, first))
+    def give_up(why: str) -> None:
+        ray.get(order.reader.note.remote((order.key, first), why))
         os._exit(1)
 
-    if not order.timeout:
-        yield
-        return
-    (timer := threading.Timer(order.timeout, give_up)).start()
-    # For a hang that holds the interpreter's lock, which the timer needs.
-    faulthandler.dump_traceback_later(order.timeout + 30, exit=True, file=2)
+    timer = threading.Timer(seconds or 0, give_up, [f"{HUNG} for {seconds or 0:.0f} s"])
+    if seconds:
+        timer.start()
+        # For a hang that holds the interpreter's lock, which the timer needs.
+        faulthandler.dump_traceback_later(seconds + 30, exit=True, file=2)
     try:
         yield
+    except RuntimeError as error:
+        # Every later call in this process would fail too, and good inputs take the blame.
+        if "CUDA error" in str(error):
+            give_up(describe(error))
+        raise
     finally:
         timer.cancel()
         faulthandler.cancel_dump_traceback_later()

@@ -78,7 +78,8 @@ def _execute(
     for experiment in experiments:
         key, plan = experiment.id, experiment.plan
         work = experiment.work(shards(writer.manifest.missing(key), plan.shard_size))
-        works.append(replace(work, start=partial(tabulators[key].around, plan.start)))
+        proven = writer.manifest.done(key) > writer.manifest.errors(key)
+        works.append(replace(work, start=partial(tabulators[key].around, plan.start), proven=proven))
         meter.add(key, experiment.name, writer.manifest.done(key), plan.n_inputs)
 
     # A pool shares the machine's cores out by itself.
@@ -98,6 +99,7 @@ def _execute(
                     meter.say(event.message)
                 if writer.due:
                     writer.flush()
+                    _stop_if_hopeless(writer.manifest, experiments, writer.folder)
         finally:
             writer.flush()
 
@@ -122,6 +124,11 @@ def _refuse_changes(manifest: Manifest, experiments: Sequence[Experiment], folde
             f"--out: {folder} holds other results. This job {what}. "
             "Choose another folder, or give --overwrite to delete the experiments that this job doesn't have."
         )
+
+
+def _stop_if_hopeless(manifest: Manifest, experiments: Sequence[Experiment], folder: Folder) -> None:
+    """Don't go on with an experiment that has failed already, and has given nothing but errors."""
+    _refuse_errors(manifest, [e for e in experiments if manifest.errors(e.id) == manifest.done(e.id) >= 100], folder)
 
 
 def _refuse_errors(manifest: Manifest, experiments: Sequence[Experiment], folder: Folder) -> None:

@@ -6,6 +6,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
@@ -58,8 +59,13 @@ class RemoteFolder(Folder):
         self._change(remove)
 
     def _put(self, name: str, content: bytes) -> None:
-        with self.system.open_output_stream(self.path(name), compression=None) as stream:
-            stream.write(content)
+        def put() -> None:
+            with self.system.open_output_stream(self.path(name), compression=None) as stream:
+                stream.write(content)
+
+        # Out of Ctrl-C's reach: a stream that is left by an exception publishes what it has, even nothing.
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(put).result()
 
     def _change(self, action: Callable[[], None]) -> None:
         def if_ours() -> None:

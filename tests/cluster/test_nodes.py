@@ -1,6 +1,7 @@
 """Jobs and faults on a cluster whose nodes share no disk."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -51,8 +52,14 @@ def during(out, fault):
 
 
 def submit(nodes, folder, *arguments):
-    line = ["ray", "job", "submit", "--address", "http://127.0.0.1:8265", "--working-dir", ".", "--", "fpray", "run"]
-    return subprocess.run([*line, *arguments], cwd=folder, capture_output=True, text=True)
+    line = ["ray", "job", "submit", "--working-dir", ".", "--", "fpray", "run"]
+    return subprocess.run(
+        [*line, *arguments],
+        cwd=folder,
+        env=os.environ | {"RAY_API_SERVER_ADDRESS": "http://127.0.0.1:8265"},
+        capture_output=True,
+        text=True,
+    )
 
 
 def test_the_workers_really_cannot_see_the_drivers_files(nodes):
@@ -77,13 +84,17 @@ def test_a_features_job_through_the_jobs_api(s3, nodes, clean, tmp_path):
     assert refused.returncode != 0 and "Ray would delete runs/first" in refused.stdout
 
 
-def test_an_sae_job_through_the_jobs_api_with_weights_that_only_the_driver_has(s3, nodes, tmp_path):
+def sae_job(nodes, prompts, limit):
     tiny().save_pretrained(nodes.private / "lm")
     tokenizer().save_pretrained(nodes.private / "lm")
-    shutil.copy(DEMO / "questions.csv", tmp_path)
     explainer = {"source": str(save_sparsify(nodes.private / "sae" / "layers.1", gain=1.3))}
-    sae = {"kind": "sae", "data": {"source": "questions.csv", "limit": 20}, "explainer": explainer}
-    saved(sae | {"model": {"source": str(nodes.private / "lm")}}, tmp_path)
+    data, model = {"source": str(prompts), "limit": limit}, {"source": str(nodes.private / "lm")}
+    return {"kind": "sae", "data": data, "model": model, "explainer": explainer, "resources": {"workers": 1}}
+
+
+def test_an_sae_job_through_the_jobs_api_with_weights_that_only_the_driver_has(s3, nodes, tmp_path):
+    shutil.copy(DEMO / "questions.csv", tmp_path)
+    saved(sae_job(nodes, "questions.csv", 20), tmp_path)
     result = submit(nodes, tmp_path, "job.yaml", "--out", "s3://bucket/sae")
     assert result.returncode == 0, result.stdout
     (row,) = records(fpray.open("s3://bucket/sae"), "divergence")
@@ -213,3 +224,16 @@ def test_a_node_dies_in_mid_shard(nodes, clean, tmp_path):
 
     assert_same_tables(during(tmp_path, fault), clean)
     assert sum(node["Alive"] for node in ray.nodes()) == 2
+
+
+def test_a_pools_node_dies_and_no_prompt_takes_the_blame(nodes, tmp_path, monkeypatch):
+    monkeypatch.setattr("fpray.families.sae.plan.SHARD", {False: 1})
+    doomed = nodes.workers.pop()
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(fpray.run, sae_job(nodes, DEMO / "questions.csv", 100), tmp_path)
+        wait_for(lambda: running.done() or done(tmp_path))
+        nodes.cluster.remove_node(doomed, allow_graceful=False)
+        assert not running.done()
+        nodes.workers.append(nodes.add())
+        found = running.result().sql("SELECT count(DISTINCT input_id), count(*), count(error) FROM traces")
+    assert found.fetchall() == [(100, 100, 0)]
