@@ -105,6 +105,7 @@ def test_one_experiment_twice_is_refused():
 def test_the_shipped_jobs_are_valid(path, monkeypatch):
     # Some name a model that another job trains.
     monkeypatch.setattr("pathlib.Path.is_file", lambda self: True)
+    monkeypatch.setattr("pathlib.Path.is_dir", lambda self: True)
     assert load(path, training=None).points
 
 
