@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-cluster lint install
+.PHONY: demo test test-local test-cluster lint install
 demo: install
 	$(BIN)/fpray demo
 
+# Side by side, as each spends much of its time waiting for processes to start.
 test: install
+	$(MAKE) --jobs 2 --keep-going test-local test-cluster
+
+test-local: install
 	$(BIN)/pytest --ignore tests/cluster
-	$(MAKE) test-cluster
 
 test-cluster: install
 	tests/cluster/sealed $(BIN)/pytest tests/cluster

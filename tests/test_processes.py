@@ -11,12 +11,30 @@ import pytest
 from support import FPRAY, assert_same_tables, job, saved, spawn, wait_for
 
 import fpray
+from fpray.store.folder import LocalFolder
+from fpray.store.manifest import Manifest
 
-SLOW = job(64, explainer={"name": "integrated-gradients", "samples": 200})
+TICKETED = """
+import pathlib, time, torch
+
+class Net(torch.nn.Linear):
+    def forward(self, x):
+        while len(x) == 256:  # A shard's first pass, which waits for a ticket.
+            try:
+                next(pathlib.Path({folder!r}).glob("ticket*")).unlink()
+                break
+            except (StopIteration, FileNotFoundError):
+                time.sleep(0.05)
+        return super().forward(x.flatten(1))
+
+def build():
+    return Net(784, 10)
+"""
 
 
 def done(folder):
-    return sum(row["done"] for row in fpray.open(folder).status()) if (folder / "run.json").exists() else 0
+    manifest = Manifest.read(LocalFolder(folder))
+    return sum(commit.inputs for commit in manifest.commits) if manifest else 0
 
 
 def gone(processes):
@@ -30,9 +48,12 @@ def gone(processes):
 
 
 def test_killed_and_interrupted_runs_end_as_an_uninterrupted_one(ray_cluster, tmp_path):
-    path, out = saved(SLOW, tmp_path), tmp_path / "run"
+    (tmp_path / "nets.py").write_text(TICKETED.format(folder=str(tmp_path)))
+    model = {"source": "nets.py:build", "input_shape": [1, 28, 28]}
+    path, out = saved(job(768, model=model, explainer={"name": "random"}), tmp_path), tmp_path / "run"
     for end, status in ((signal.SIGKILL, -signal.SIGKILL), (signal.SIGINT, 130)):
         before = done(out)
+        (tmp_path / "ticket").touch()
         driver = spawn("run", path, "--out", out, "--workers", 1)
         wait_for(lambda before=before: done(out) > before)
         family = psutil.Process(driver.pid).children(recursive=True)
@@ -42,7 +63,7 @@ def test_killed_and_interrupted_runs_end_as_an_uninterrupted_one(ray_cluster, tm
         assert "Traceback" not in driver.communicate()[1] and driver.returncode == status
         # Two idle agents of Ray's spend a minute trying to report a killed driver's end to nobody.
         ending = [p for p in family if end == signal.SIGINT or p not in agents]
-        assert ending and wait_for(lambda ending=ending: gone(ending)) and done(out) < 64
+        assert ending and wait_for(lambda ending=ending: gone(ending)) and done(out) == before + 256
         for agent in (agent for agent in agents if not gone([agent])):
             agent.kill()
 
@@ -54,9 +75,11 @@ def test_killed_and_interrupted_runs_end_as_an_uninterrupted_one(ray_cluster, tm
         return next((p for p in family if not gone([p]) and p.name().startswith("ray::run_task")), None)
 
     wait_for(busy_worker).kill()
+    for ticket in range(4):
+        (tmp_path / f"ticket{ticket}").touch()
     assert driver.communicate()[0].startswith("name") and driver.returncode == 0
     assert wait_for(lambda: gone(family))
-    assert_same_tables(fpray.open(out), fpray.run(SLOW, tmp_path / "whole"))
+    assert_same_tables(fpray.open(out), fpray.run(path, tmp_path / "whole"))
 
 
 def test_the_demo_stays_on_loopback_and_keeps_the_console_quiet(tmp_path):

@@ -5,7 +5,8 @@ import os
 import shutil
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from unittest.mock import patch
 
 import numpy as np
 import pyarrow.fs
@@ -18,6 +19,7 @@ from support import DEMO, IMAGES, MODEL, assert_same_tables, command, encoded, j
 import fpray
 from fpray import uris
 from fpray.store.remote import RemoteFolder
+from fpray.store.writer import Writer
 
 SLOW = job(64, explainer={"name": "integrated-gradients"})
 
@@ -35,20 +37,22 @@ def small_steps(monkeypatch):
 
 
 def done(out):
-    try:
-        return fpray.open(out).status()[0]["done"]
-    except fpray.JobError:
-        return 0
+    return fpray.open(out).status()[0]["done"]
 
 
-def during(out, fault):
-    """Run the slow job, and bring a fault about once some of it is committed."""
-    with ThreadPoolExecutor() as pool:
-        running = pool.submit(fpray.run, SLOW, out)
-        wait_for(lambda: running.done() or done(out))
-        assert not running.done()
-        fault()
-        return running.result()
+def during(out, fault, job=SLOW):
+    """Run a job, and bring a fault about just after its first commit, while workers hold further shards."""
+    flush, faults = Writer.flush, [fault]
+
+    def flush_then_fail(writer):
+        flush(writer)
+        if faults and writer.manifest.commits:
+            faults.pop()()
+
+    with patch.object(Writer, "flush", flush_then_fail):
+        run = fpray.run(job, out)
+    assert not faults and len(run.manifest.commits) > 1
+    return run
 
 
 def submit(nodes, folder, *arguments):
@@ -121,11 +125,11 @@ def test_a_live_run_shows_its_rate_and_refuses_a_second_driver_and_outlasts_the_
     def fault():
         (row,) = fpray.open(out).status()
         s3.shut = True
-        wait_for(lambda: s3.cut > 10)
-        s3.shut = False
+        threading.Thread(target=lambda: wait_for(lambda: s3.cut > 20) and setattr(s3, "shut", False)).start()
         assert row["state"] == "running" and row["inputs_per_second"] > 0 and row["seconds_left"] is not None
 
     assert_same_tables(during(out, fault), clean)
+    assert s3.cut > 20
     with RemoteFolder(out).locked(), pytest.raises(fpray.JobError, match="another fpray"):
         fpray.run(SLOW, out)
 
@@ -228,12 +232,10 @@ def test_a_node_dies_in_mid_shard(nodes, clean, tmp_path):
 
 def test_a_pools_node_dies_and_no_prompt_takes_the_blame(nodes, tmp_path, monkeypatch):
     monkeypatch.setattr("fpray.families.sae.plan.SHARD", {False: 1})
-    doomed = nodes.workers.pop()
-    with ThreadPoolExecutor() as pool:
-        running = pool.submit(fpray.run, sae_job(nodes, DEMO / "questions.csv", 100), tmp_path)
-        wait_for(lambda: running.done() or done(tmp_path))
-        nodes.cluster.remove_node(doomed, allow_graceful=False)
-        assert not running.done()
+
+    def fault():
+        nodes.cluster.remove_node(nodes.workers.pop(), allow_graceful=False)
         nodes.workers.append(nodes.add())
-        found = running.result().sql("SELECT count(DISTINCT input_id), count(*), count(error) FROM traces")
-    assert found.fetchall() == [(100, 100, 0)]
+
+    run = during(tmp_path, fault, sae_job(nodes, DEMO / "questions.csv", 5))
+    assert run.sql("SELECT count(DISTINCT input_id), count(*), count(error) FROM traces").fetchall() == [(5, 5, 0)]
