@@ -10,10 +10,10 @@ test: install
 	$(MAKE) --jobs 2 --keep-going test-local test-cluster
 
 test-local: install
-	$(BIN)/pytest --ignore tests/cluster
+	$(BIN)/pytest --quiet --ignore tests/cluster
 
 test-cluster: install
-	tests/cluster/sealed $(BIN)/pytest tests/cluster
+	tests/cluster/sealed $(BIN)/pytest --quiet tests/cluster
 
 lint: install
 	$(BIN)/ruff check .
