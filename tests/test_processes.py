@@ -5,6 +5,7 @@ import re
 import shutil
 import signal
 import subprocess
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -60,12 +61,12 @@ def test_killed_and_interrupted_runs_end_as_an_uninterrupted_one(ray_cluster, tm
         agents = [p for p in family if p.name().startswith(("ray::Dashboard", "ray::RuntimeEnv"))]
         # Ctrl-C goes to the whole group; a kill spares the rest, which must end by itself.
         (os.killpg if end == signal.SIGINT else os.kill)(driver.pid, end)
+        # Two idle agents of Ray's would spend a minute trying to report a killed driver's end to nobody.
+        for agent in agents if end == signal.SIGKILL else ():
+            with suppress(psutil.NoSuchProcess):
+                agent.kill()
         assert "Traceback" not in driver.communicate()[1] and driver.returncode == status
-        # Two idle agents of Ray's spend a minute trying to report a killed driver's end to nobody.
-        ending = [p for p in family if end == signal.SIGINT or p not in agents]
-        assert ending and wait_for(lambda ending=ending: gone(ending)) and done(out) == before + 256
-        for agent in (agent for agent in agents if not gone([agent])):
-            agent.kill()
+        assert family and wait_for(lambda family=family: gone(family)) and done(out) == before + 256
 
     driver = spawn("run", path, "--out", out, "--workers", 2)
     family = set()
