@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from fpray.errors import JobError
-from fpray.families.base import RecursionJob
+from fpray.families.base import RecursionJob, Workspace
 from fpray.job import file as job_file
 from fpray.job.experiment import Experiment, plan
 from fpray.job.file import JobLike
@@ -89,6 +89,14 @@ def check(job: JobLike, *, set: Overrides = None) -> list[dict[str, Any]]:
         for planned in (experiment.plan for experiment in experiments if experiment.plan.untried):
             planned.start(load(planned.digests["model"]))
     return [{"experiment": e.id, "name": e.name, "inputs": e.plan.n_inputs} for e in experiments]
+
+
+def compare_backends(job: JobLike, *, set: Overrides = None) -> list[dict[str, Any]]:
+    """Give a job's language models the same work on transformers and on vLLM, and say whether they agree."""
+    loaded = job_file.load(job, set)
+    points, workspace = [point for point in loaded.points if isinstance(point, RecursionJob)], Workspace(loaded.folder)
+    with job_file.blaming(loaded.title):
+        return [{"name": p.name or p.kind} | row for p in points for row in p.compare_backends(workspace)]
 
 
 def run(

@@ -1,7 +1,7 @@
 """How settings are declared: as plain dataclasses, which `job/` validates with pydantic."""
 
-from dataclasses import MISSING, dataclass, field, fields, is_dataclass
-from typing import Any, ClassVar
+from dataclasses import MISSING, Field, dataclass, field, fields, is_dataclass
+from typing import Any, ClassVar, Literal
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -9,11 +9,12 @@ class Settings:
     __pydantic_config__: ClassVar[dict[str, Any]] = {"extra": "forbid", "allow_inf_nan": False}
 
 
-def setting(default: Any = MISSING, *, identity: bool = True, **rules: Any) -> Any:
+def setting(default: Any = MISSING, *, identity: bool | Literal["if changed"] = True, **rules: Any) -> Any:
     """A field with pydantic's `rules`, such as `ge=1`.
 
     `identity=False` keeps it out of an experiment's id: it says how to run, or where to find
-    something whose content is hashed instead.
+    something whose content is hashed instead. `"if changed"` keeps its default out, so that adding
+    the setting changes no existing id.
     """
     return field(default=default, metadata={"identity": identity, **rules})
 
@@ -27,8 +28,13 @@ def identity(settings: Any) -> Any:
         return [identity(item) for item in settings]
     if not is_dataclass(settings):
         return settings
-    values = {f.name: getattr(settings, f.name) for f in fields(settings) if f.metadata.get("identity", True)}
-    return {name: identity(value) for name, value in values.items() if value is not None}
+    values = {f: getattr(settings, f.name) for f in fields(settings)}
+    return {f.name: identity(value) for f, value in values.items() if _counts(f, value)}
+
+
+def _counts(declared: Field[Any], value: Any) -> bool:
+    rule = declared.metadata.get("identity", True)
+    return value is not None and (value != declared.default if rule == "if changed" else rule)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -79,9 +79,17 @@ def run(
 
 
 @app.command()
-def check(job: Job, set: Set = None, form: Form = Format.TABLE) -> None:
+def check(
+    job: Job,
+    set: Set = None,
+    compare: Annotated[bool, Option("--compare-backends", help="See whether transformers and vLLM agree.")] = False,
+    form: Form = Format.TABLE,
+) -> None:
     """Validate a job and try its models, without running it."""
-    write_records(fpray.check(job, set=_overrides(set)), form)
+    rows = (fpray.compare_backends if compare else fpray.check)(job, set=_overrides(set))
+    write_records(rows, form)
+    if compare and not all(row["agree"] for row in rows):
+        raise RunError("The back ends disagree on this model. Keep `model.backend: transformers`.")
 
 
 @app.command()

@@ -8,6 +8,8 @@ FAMILIES = {
     "features": "fpray.families.features",
     "prototypes": "fpray.families.prototypes",
     "sae": "fpray.families.sae",
+    "rules": "fpray.families.rules",
+    "rationales": "fpray.families.rationales",
 }
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 from fpray.data.settings import Data
+from fpray.errors import JobError
 from fpray.settings import Resources, Settings, setting
 from fpray.work import Columns, Record, Row, Tables
 
@@ -106,6 +107,10 @@ class RecursionJob(Job):
     def plan_in_memory(self, model: Any, inputs: Any, labels: Any) -> Plan:
         """The plan for a model and inputs that the caller holds."""
         raise NotImplementedError
+
+    def compare_backends(self, workspace: Workspace) -> list[Record]:
+        """A row for each thing that the model's back ends are compared on, with `agree`."""
+        raise JobError(f"--compare-backends: the model of a `{self.kind}` job has only one back end.")
 
 
 class Family(NamedTuple):

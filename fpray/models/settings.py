@@ -52,6 +52,7 @@ class CausalModel(Settings):
     """A branch, tag or commit on the hub. The commit that it stands for is recorded and hashed."""
     dtype: Literal["float32", "bfloat16"] | None = None
     """By default bfloat16 on a GPU, and float32 on CPUs."""
+    backend: Literal["transformers", "vllm"] = setting("transformers", identity="if changed")
 
 
 @dataclass(frozen=True, kw_only=True)
