@@ -6,10 +6,22 @@ from typing import TYPE_CHECKING, Any
 from fpray.errors import JobError, RunError
 
 if TYPE_CHECKING:
-    from fpray.api import Run, Traced, check, compare_backends, open, run, trace, train
+    from fpray.api import Run, Traced, check, compare_backends, open, run, trace, train, verify
 
 __version__ = "0.1.0"
-__all__ = ["JobError", "Run", "RunError", "Traced", "check", "compare_backends", "open", "run", "trace", "train"]
+__all__ = [
+    "JobError",
+    "Run",
+    "RunError",
+    "Traced",
+    "check",
+    "compare_backends",
+    "open",
+    "run",
+    "trace",
+    "train",
+    "verify",
+]
 
 
 def __getattr__(name: str) -> Any:

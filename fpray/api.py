@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
+from math import ceil
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,15 +14,19 @@ from fpray.families.base import RecursionJob, Workspace
 from fpray.job import file as job_file
 from fpray.job.experiment import Experiment, plan
 from fpray.job.file import JobLike
+from fpray.job.stored import replanned
 from fpray.job.sweep import expand
 from fpray.job.validate import validate
 from fpray.runner import run as running
 from fpray.runner import train as training
-from fpray.runner.tabulate import Tabulator
+from fpray.runner.tabulate import EXPECTED, Tabulator
+from fpray.runner.verify import Verified
+from fpray.runner.verify import verify as replay
 from fpray.store import views
 from fpray.store.folder import Folder
 from fpray.store.manifest import Commit, Manifest
 from fpray.store.remote import open_folder
+from fpray.store.schema import conform, widened
 from fpray.store.status import status
 
 Location = str | PathLike[str]
@@ -46,7 +51,7 @@ class Run(Results):
         self.folders = [open_folder(each) for each in (location, *others)]
         self.manifests = [Manifest.need(folder) for folder in self.folders]
         self.folder, self.manifest = self.folders[0], self.manifests[0]
-        super().__init__(*(views.Held(str(f), m, views.committed(f, m)) for f, m in self._each()))
+        super().__init__(*(views.Held(str(f), m, views.committed(f, m, EXPECTED)) for f, m in self._each()))
 
     def _each(self) -> Iterator[tuple[Folder, Manifest]]:
         return zip(self.folders, self.manifests, strict=True)
@@ -71,7 +76,9 @@ class Traced(Results):
     """What `trace` returns. `traces` and `steps` are Arrow tables."""
 
     def __init__(self, manifest: Manifest, tables: dict[str, pa.Table]) -> None:
-        super().__init__(views.Held(None, manifest, tables))
+        empty = pa.table({})
+        whole = {n: conform(tables.get(n, empty), schema) for n, schema in widened(manifest.schemas, EXPECTED).items()}
+        super().__init__(views.Held(None, manifest, whole))
         self.traces, self.steps = tables["traces"], tables["steps"]
 
 
@@ -88,7 +95,15 @@ def check(job: JobLike, *, set: Overrides = None) -> list[dict[str, Any]]:
     with job_file.blaming(loaded.title):
         for planned in (experiment.plan for experiment in experiments if experiment.plan.untried):
             planned.start(load(planned.digests["model"]))
-    return [{"experiment": e.id, "name": e.name, "inputs": e.plan.n_inputs} for e in experiments]
+    return [
+        {
+            "experiment": e.id,
+            "name": e.name,
+            "inputs": e.plan.n_inputs,
+            "core_seconds": e.plan.seconds and ceil(e.plan.seconds),
+        }
+        for e in experiments
+    ]
 
 
 def compare_backends(job: JobLike, *, set: Overrides = None) -> list[dict[str, Any]]:
@@ -131,6 +146,29 @@ def train(
     options = running.Options(workers, address, overwrite, quiet)
     loaded, folder = job_file.load(job, set, training=True), open_folder(out)
     return training.train(plan(loaded), folder, options)
+
+
+def verify(
+    run: Location,
+    *,
+    sample: int | None = 200,
+    job: JobLike | None = None,
+    set: Overrides = None,
+    workers: int | None = None,
+    address: str | None = None,
+    quiet: bool = False,
+) -> Verified:
+    """Replay a seeded sample of each experiment's inputs, or with None all, against what the run has stored.
+
+    The run remembers its job. If the data or the model has moved, give the `job` and its `set` again.
+    """
+    if sample is not None and sample < 1:
+        raise JobError("--sample: give 1 or more.")
+    if set and job is None:
+        raise JobError("--set: it changes the job that --job names, so give that too.")
+    manifest = Manifest.need(folder := open_folder(run))
+    experiments = replanned(manifest, None if job is None else job_file.load(job, set))
+    return replay(experiments, folder, manifest, sample, running.Options(workers, address, quiet=quiet))
 
 
 def trace(

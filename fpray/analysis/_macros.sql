@@ -22,3 +22,15 @@ CREATE MACRO margin(x) AS student(count(x) - 1) * stddev_samp(x) / sqrt(count(x)
 -- The row of `steps` that holds a trace's state after k applications. Past its end, it goes round again.
 CREATE MACRO step_at(k, n_steps, period) AS
     CASE WHEN k <= n_steps THEN k ELSE n_steps - period + 1 + (k - n_steps - 1) % period END;
+
+-- The 95% interval of rate(a) - rate(b) on the same inputs, by Bonett and Price.
+CREATE MACRO bonett_price(only_a, only_b, n, side) AS CASE WHEN n > 0 THEN greatest(-1, least(1,
+    (only_a - only_b + side * 1.959964 * sqrt(only_a + only_b + 2 - (only_a - only_b) ^ 2 / (n + 2))) / (n + 2)
+)) END;
+CREATE MACRO paired(a, b) AS avg(a::INTEGER - b::INTEGER);
+CREATE MACRO paired_low(a, b) AS bonett_price(count_if(a > b), count_if(b > a), count(a = b), -1);
+CREATE MACRO paired_high(a, b) AS bonett_price(count_if(a > b), count_if(b > a), count(a = b), 1);
+
+-- A value in the rows where `wanted` is true. The aggregates above take no FILTER.
+CREATE MACRO among(wanted, x) AS CASE WHEN wanted THEN x END;
+CREATE MACRO percent(share) AS round(100 * share)::INTEGER || '%';

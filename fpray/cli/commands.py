@@ -53,10 +53,12 @@ def demo(
     folder = shlex.quote(out)
     print(
         "\npreserved: the class survived every step. certified: it did, and the recursion ended at a fixed\n"
-        "point with something left. In brackets, 95% intervals. An explainer has to beat `random`.\n\n"
+        "point with something left. wrong_target: aimed at another class, it reached that. random_mask: a\n"
+        "random mask of the same size kept the class. reseed: the fixed point stayed under another seed.\n"
+        "In brackets, 95% intervals.\n\n"
         "Try next:\n"
         f"  fpray show {folder} 0          one image's steps\n"
-        f"  fpray sql {folder} by-class    or outcomes, first-violation, table1, or any SQL\n"
+        f"  fpray sql {folder} by-class    or controls, compare, outcomes, or any SQL\n"
         f"  fpray run {shlex.quote(job)} --set explainer.keep=mass --out runs/mass",
         file=sys.stderr,
     )
@@ -117,6 +119,28 @@ def show(run: RunFolder, input_id: Annotated[int, Argument(metavar="INPUT_ID")],
 
 
 @app.command()
+def verify(
+    run: RunFolder,
+    sample: Annotated[int, Option(min=1, metavar="N", help="The most inputs of each experiment to replay.")] = 200,
+    everything: Annotated[bool, Option("--all", help="Replay every input.")] = False,
+    job: Annotated[str | None, Option("--job", metavar="JOB", help="The run's job, if its files have moved.")] = None,
+    set: Set = None,
+    workers: Workers = None,
+    address: Address = None,
+    form: Form = Format.TABLE,
+) -> None:
+    """Replay stored traces from the data, and name each certificate that fails."""
+    how: Any = {"job": job, "set": _overrides(set), "workers": workers, "address": address}
+    found = fpray.verify(run, sample=None if everything else sample, **how)
+    write_records(found.failures or found.checked, form)
+    if not found.passed:
+        failed = f"{len(found.failures):,} of the {sum(row['traces'] for row in found.checked):,} traces replayed fail."
+        raise RunError(
+            " ".join([failed, *(f"{run}/{file} has changed since it was written." for file in found.damaged)])
+        )
+
+
+@app.command()
 def train(
     job: Job,
     out: Out,
@@ -145,14 +169,14 @@ def _open(locations: list[str]) -> "Run":
 
 
 def _print(run: "Run", query: str, form: Format) -> None:
-    from fpray.store.views import QUERY_ERRORS
+    from fpray.store.views import QUERY_ERRORS, named_queries
 
     try:
         if (relation := run.sql(query)) is not None:
             batches = relation.to_arrow_reader(10_000)
             rows = (row for batch in batches for row in zip(*(c.to_pylist() for c in batch.columns), strict=True))
             # The first rows are fetched before anything is printed, so that a query that fails prints nothing.
-            write(relation.columns, chain(list(islice(rows, 1)), rows), form)
+            write(relation.columns, chain(list(islice(rows, 1)), rows), form, tidy=query in named_queries())
     except QUERY_ERRORS as error:
         if isinstance(error, BrokenPipeError):
             raise

@@ -29,8 +29,11 @@ class Format(StrEnum):
     JSON = "json"
 
 
-def write(columns: Sequence[str], rows: Iterable[Sequence[Any]], form: Format = Format.TABLE) -> None:
-    {Format.TABLE: _table, Format.CSV: _csv, Format.JSON: _json}[form](columns, rows)
+def write(
+    columns: Sequence[str], rows: Iterable[Sequence[Any]], form: Format = Format.TABLE, tidy: bool = False
+) -> None:
+    """A `tidy` table leaves out the columns that are empty throughout, and has its conclusions below it."""
+    {Format.TABLE: _tidy_table if tidy else _table, Format.CSV: _csv, Format.JSON: _json}[form](columns, rows)
 
 
 def write_records(records: Sequence[dict[str, Any]], form: Format) -> None:
@@ -70,6 +73,14 @@ def _csv(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(map(cell, columns))
     writer.writerows(map(cell, row) for row in rows)
+
+
+def _tidy_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    records = [dict(zip(columns, row, strict=True)) for row in rows]
+    filled = [c for c in columns if c != "conclusion" and (not records or any(r[c] is not None for r in records))]
+    _table(filled, [[record[column] for column in filled] for record in records])
+    if lines := [printable(f"{r['name']}: {r['conclusion']}") for r in records if r.get("conclusion")]:
+        print("", *lines, sep="\n")
 
 
 def _table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

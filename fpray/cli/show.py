@@ -7,7 +7,7 @@ from fpray.cli.output import Format, write, write_records
 from fpray.errors import JobError
 from fpray.text import printable
 
-BULKY = ("experiment", "input_id", "mask", "latents", "latent_values", "top_probabilities")
+BULKY = ("experiment", "input_id", "mask", "latents", "latent_values", "top_probabilities", "holds_same_prediction")
 
 
 def show_input(run: Run, input_id: int, form: Format) -> None:

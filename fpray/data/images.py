@@ -18,6 +18,8 @@ Floats = NDArray[np.floating[Any]]
 
 # Left to itself Pillow would also hand a file to Ghostscript.
 FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
+MAX_PIXELS = 175_000_000
+"""Just under where Pillow stops. It is read from the header, before any pixel is."""
 LUMA = np.array([0.299, 0.587, 0.114])
 
 
@@ -40,15 +42,20 @@ def readable(images: Iterable[Any], shape: Shape | None, fit: Fit) -> list[Float
     return [found for image in images if not isinstance(found := decode(image, shape, fit), Failure)]
 
 
-def to_png(image: Floats) -> bytes:
+def to_picture(image: Floats) -> Image.Image:
     pixels = np.rint(image.clip(0, 1) * 255).astype(np.uint8).transpose(1, 2, 0)
-    buffer = io.BytesIO()
-    Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[:, :, 0]).save(buffer, "PNG")
+    return Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[:, :, 0])
+
+
+def to_png(image: Floats) -> bytes:
+    to_picture(image).save(buffer := io.BytesIO(), "PNG")
     return buffer.getvalue()
 
 
 def _read(content: bytes) -> NDArray[Any]:
     image: Image.Image = Image.open(io.BytesIO(content), formats=FORMATS)
+    if image.width * image.height > MAX_PIXELS:
+        raise ValueError(f"{image.width:,} x {image.height:,} pixels are more than the limit of {MAX_PIXELS:,}")
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith("I"):
         return np.asarray(image).clip(0, 65535).astype(np.uint16)
@@ -72,7 +79,8 @@ def _unit_range(pixels: NDArray[Any]) -> Floats:
     low, high = pixels.min(), pixels.max()
     if not 0 <= low <= high <= full:
         raise ValueError(f"{pixels.dtype} pixels must lie in [0, {full}], but run from {low} to {high}")
-    return pixels / np.float64(full)
+    # A large photograph would take gigabytes in float64.
+    return pixels / (np.float32 if pixels.size > 1 << 26 else np.float64)(full)
 
 
 def _with_channels(pixels: Floats, channels: int) -> Floats:

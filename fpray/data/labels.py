@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from fpray.data.source import Source
@@ -34,11 +34,17 @@ class Relabelled(Source):
         ]
 
 
-def match_labels(source: Source, labels: set[int], n_classes: int, classes: Sequence[str] | None) -> Source:
-    """The source with the model's numbering, given the labels that occur and the model's classes."""
+def match_labels(
+    source: Source,
+    labels: set[int],
+    n_classes: int,
+    classes: Sequence[str] | None,
+    aliases: Mapping[str, int] | None = None,
+) -> Source:
+    """The source with the model's numbering, given the labels that occur and the names of the model's classes."""
     if source.classes and classes:
         _check_range(labels, len(source.classes), "the data's named classes")
-        return Relabelled(source, dict(enumerate(_numbers(source.classes, classes))))
+        return Relabelled(source, dict(enumerate(_numbers(source.classes, classes, aliases or {}))))
     if source.classes and not source.numbered:
         raise JobError(
             f"model.classes: the labels are names, and the model's {n_classes} outputs have none. List them "
@@ -48,16 +54,24 @@ def match_labels(source: Source, labels: set[int], n_classes: int, classes: Sequ
     return source
 
 
-def _numbers(names: Sequence[str], classes: Sequence[str]) -> Iterable[int]:
+def _numbers(names: Sequence[str], classes: Sequence[str], aliases: Mapping[str, int]) -> Iterable[int]:
     """Each name's class: the one spelt the same or, where no two could be confused, nearly the same."""
     if list(names) == list(classes):
         return range(len(names))
     spellings = Counter(map(_plain, names))
-    numbers = []
+    # ImageNet's classes have names such as "tabby, tabby cat".
+    synonyms, numbers = defaultdict(set), []
+    for number, known in enumerate(classes):
+        for word in known.split(", ") if ", " in known else ():
+            synonyms[_plain(word)].add(number)
     for name in names:
         found = [number for number, known in enumerate(classes) if known == name]
         if not found and spellings[_plain(name)] == 1:
             found = [number for number, known in enumerate(classes) if _plain(known) == _plain(name)]
+        if not found:
+            found = sorted(
+                {number for alias, number in aliases.items() if _plain(alias) == _plain(name)} | synonyms[_plain(name)]
+            )
         if len(found) != 1:
             raise JobError(
                 f"data.source: the model has {'several classes' if found else 'no class'} named `{name}`. "

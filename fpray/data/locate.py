@@ -8,17 +8,15 @@ from fpray.data.file import File
 from fpray.data.folder import SUFFIXES, ImageFiles
 from fpray.data.listing import Files, find_files, of_split
 from fpray.data.named import fetch
-from fpray.data.parquet import ParquetImages
-from fpray.data.settings import NAMED, Data
-from fpray.data.source import Source
+from fpray.data.parquet import ParquetImages, ParquetRows
+from fpray.data.settings import NAMED, Data, renamed_columns
+from fpray.data.source import Source, find_column
 from fpray.errors import JobError
 
 
 def open_images(data: Data, folder: Path, default_split: str = "test") -> Source:
     """`folder` is where relative paths start."""
-    split, renamed = data.split or default_split, data.columns or {}
-    if unknown := sorted(renamed.keys() - {"image", "label"}):
-        raise JobError(f"data.columns: `{unknown[0]}` is not ours. Write `{{image: YOURS, label: YOURS}}`.")
+    split, renamed = data.split or default_split, renamed_columns(data, "image", "label")
     if data.source in NAMED:
         return open_npz(File.at(fetch(data.source, split)), split, renamed)
     kind, files = _one_kind(find_files(data.source, folder), data.source)
@@ -39,6 +37,15 @@ def open_images(data: Data, folder: Path, default_split: str = "test") -> Source
     if not len(source):
         raise JobError(f"data.source: {data.source} has no rows.")
     return source
+
+
+def holds_images(data: Data, folder: Path) -> bool:
+    if data.source in NAMED:
+        return True
+    files = find_files(data.source, folder)
+    if parquet := [file for path, file in files.items() if _kind(path) == "Parquet"]:
+        return find_column("image", ParquetRows(parquet[:1]).schema.names, data.columns or {}, "img") is not None
+    return any(map(_kind, files))
 
 
 def _one_kind(files: Files, source: str) -> tuple[str, Files]:

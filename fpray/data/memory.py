@@ -23,12 +23,16 @@ def as_images(values: Any) -> np.ndarray[Any, Any]:
     return images
 
 
+def each_label(labels: Any, count: int) -> list[Any]:
+    labels = [None] * count if labels is None else as_array(labels).ravel().tolist()
+    if not count or len(labels) != count:
+        raise JobError(f"There are {count} inputs and {len(labels)} labels.")
+    return labels
+
+
 class InMemory(Source):
     def __init__(self, inputs: Any, labels: Any) -> None:
-        labels = [None] * len(inputs) if labels is None else as_array(labels).ravel().tolist()
-        if not len(inputs) or len(labels) != len(inputs):
-            raise JobError(f"There are {len(inputs)} inputs and {len(labels)} labels.")
-        self.inputs, self.labels = inputs, [class_number(label) for label in labels]
+        self.inputs, self.labels = inputs, [class_number(label) for label in each_label(labels, len(inputs))]
         self.columns = {"label": int}
 
     def __len__(self) -> int:

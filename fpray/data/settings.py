@@ -23,6 +23,13 @@ class Data(Settings):
     """Where a table's columns have other names than ours: `{image: img, label: fine_label}`."""
 
 
+def renamed_columns(data: Data, *roles: str) -> dict[str, str]:
+    if unknown := sorted((data.columns or {}).keys() - set(roles)):
+        example = ", ".join(f"{role}: YOURS" for role in roles[:2])
+        raise JobError(f"data.columns: `{unknown[0]}` is not ours. Write `{{{example}}}`.")
+    return data.columns or {}
+
+
 def locate_data(source: str, folder: Path, key: str = "data.source") -> list[Path]:
     """The one file or folder that `source` names, or those that it matches. None for a name or a URI."""
     if source in NAMED or is_uri(source):

@@ -40,11 +40,13 @@ class Source(ABC):
 class Survey(NamedTuple):
     digest: str
     labels: set[int]
+    unlabelled: int | None
+    """The first row without a label."""
 
 
 def survey(rows: Iterable[Row]) -> Survey:
     """A hash of the rows' content, whatever file holds them, and the labels that occur."""
-    digest, labels = hashlib.sha256(), set()
+    digest, labels = hashlib.sha256(), dict[Any, int]()
     for row in rows:
         if isinstance(row.input, np.ndarray):
             form, content = f"{row.input.dtype}{row.input.shape}", row.input.tobytes()
@@ -52,18 +54,18 @@ def survey(rows: Iterable[Row]) -> Survey:
             form, content = "", row.input if isinstance(row.input, bytes) else repr(row.input).encode()
         digest.update(f"{row.id} {form} {len(content)} {row.columns!r}".encode())
         digest.update(content)
-        labels.add(row.columns.get("label"))
-    return Survey(digest.hexdigest(), {label for label in labels if label is not None})
+        labels.setdefault(row.columns.get("label"), row.id)
+    return Survey(digest.hexdigest(), labels.keys() - {None}, labels.get(None))
 
 
 def find_column(role: str, names: Sequence[str], renamed: dict[str, str], *usual: str) -> str | None:
     """The column that plays `role`: the one the job names, or one with a usual name in any case."""
+    by_lower_case = {name.lower(): name for name in names} | {name: name for name in names}
     if role in renamed:
-        if renamed[role] not in names:
+        if not (name := by_lower_case.get(renamed[role], by_lower_case.get(renamed[role].lower()))):
             hint = nearest(renamed[role], names)
             raise JobError(f"data.columns.{role}: the data has no column `{renamed[role]}`. {hint}")
-        return renamed[role]
-    by_lower_case = {name.lower(): name for name in names} | {name: name for name in names}
+        return name
     return next((by_lower_case[name] for name in (role, *usual) if name in by_lower_case), None)
 
 

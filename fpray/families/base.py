@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 from fpray.data.settings import Data
 from fpray.errors import JobError
+from fpray.models.settings import split_function
 from fpray.settings import Resources, Settings, setting
 from fpray.work import Columns, Record, Row, Tables
 
@@ -60,6 +61,8 @@ class Plan:
     """Rows that belong to the whole experiment, and to no input."""
     facts: Record = field(default_factory=dict)
     """For the `experiments` view, or a model's card."""
+    seconds: float | None = None
+    """About how long one core of this machine would take, where the pre-flight can tell."""
 
     @classmethod
     def for_training(
@@ -88,6 +91,17 @@ class Job(Settings):
     data: Data
     seed: int = setting(0, ge=0, lt=2**32)
     resources: Resources = setting(Resources(), identity=False)
+
+    @classmethod
+    def spelt_out(cls, point: dict[str, Any]) -> dict[str, Any]:
+        """A job as it was written, with its short forms in full."""
+
+        def block(name: str) -> dict[str, str]:
+            return {"name": "custom", "source": name} if split_function(name) else {"name": name}
+
+        if not isinstance(listed := point.get("properties"), list):
+            return point
+        return point | {"properties": [block(item) if isinstance(item, str) else item for item in listed]}
 
     def locate(self, folder: Path) -> None:
         """Refuse at once a job whose files are missing."""

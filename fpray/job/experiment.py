@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from fpray.errors import JobError
@@ -18,6 +19,8 @@ from fpray.work import Work
 @dataclass(frozen=True)
 class Experiment:
     plan: Plan
+    folder: Path | None = None
+    """Where its job's relative paths start."""
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -60,7 +63,7 @@ def plan(job: JobFile) -> list[Experiment]:
     found: dict[str, Experiment] = {}
     with blaming(job.title):
         for point in job.points:
-            experiment = Experiment(point.plan(workspace))
+            experiment = Experiment(point.plan(workspace), job.folder)
             if twin := found.get(experiment.id):
                 raise JobError(f"sweep: `{twin.name}` and `{experiment.name}` are the same experiment. Drop one.")
             found[experiment.id] = experiment

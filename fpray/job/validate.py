@@ -16,8 +16,6 @@ adapter: Any = cache(TypeAdapter)
 
 def validate(point: dict[str, Any], training: bool) -> Job:
     point = _without_nulls(point)
-    if isinstance(properties := point.get("properties"), list):
-        point["properties"] = [{"name": item} if isinstance(item, str) else item for item in properties]
     kind = point.get("kind", "features" if training else None)
     if kind is None and "training" not in point:
         raise JobError(f"kind: this key is required. Choose from: {', '.join(FAMILIES)}.")
@@ -32,22 +30,25 @@ def validate(point: dict[str, Any], training: bool) -> Job:
         raise JobError(f"kind: there is nothing to train for `{kind}`.")
     try:
         # Strict, or `limit: true` would mean one input.
-        return adapter(settings).validate_json(json.dumps(point | {"kind": kind}), strict=True)
+        return adapter(settings).validate_json(json.dumps(settings.spelt_out(point) | {"kind": kind}), strict=True)
     except ValidationError as error:
         raise JobError(_explain(settings, error.errors())) from None
 
 
-def _without_nulls(tree: dict[str, Any]) -> dict[str, Any]:
+def _without_nulls(tree: Any) -> Any:
     """`null` takes a key out, which is how a case or `--set` gets a default back."""
-    return {k: _without_nulls(v) if isinstance(v, dict) else v for k, v in tree.items() if v is not None}
+    if isinstance(tree, list):
+        return list(map(_without_nulls, tree))
+    return {k: _without_nulls(v) for k, v in tree.items() if v is not None} if isinstance(tree, dict) else tree
 
 
 def _explain(settings: type, errors: list[Any]) -> str:
     # In a list of named blocks pydantic tries every kind, and only the one with the right name has a say.
     misnamed = {e["loc"][:-1]: e for e in errors if e["loc"][-1:] == ("name",) and isinstance(e["loc"][-3:][0], int)}
-    if misnamed and not (errors := [e for e in errors if e["loc"][:3] not in misnamed]):
-        key, given = next((location[0], e["input"]) for location, e in misnamed.items())
-        return f"{key}: there is no `{given}`. {nearest(str(given), map(_tag, _blocks(_types(settings)[key])))}"
+    if misnamed and not (errors := [e for e in errors if not any(e["loc"][: len(at)] == at for at in misnamed)]):
+        location, given = next((location, e["input"]) for location, e in misnamed.items())
+        path, _, kinds = _locate(settings, location)
+        return f"{'.'.join(path)}: there is no `{given}`. {nearest(str(given), map(_tag, kinds))}"
     # A misspelt key also leaves the right one missing; the misspelling is the cause.
     error = min(errors, key=lambda e: e["type"] != "unexpected_keyword_argument")
     path, owners, siblings = _locate(settings, error["loc"])

@@ -1,24 +1,28 @@
-"""An image classifier with all that is needed to feed it."""
+"""A classifier with all that is needed to feed it, once it has shown that it behaves like one."""
 
 import copy
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import torch
+from PIL.Image import Image
 from torch import Tensor, nn
 
-from fpray.data.images import Fit, Shape
-from fpray.errors import JobError, describe
-from fpray.models import usercode
-from fpray.models.architectures import ARCHITECTURES
+from fpray.data.images import Fit, Floats, Shape, decode, to_picture
+from fpray.errors import JobError
 from fpray.models.device import prepare
 from fpray.models.fingerprint import fingerprint
 from fpray.models.folder import load_weights, read_card
-from fpray.models.settings import ImageModel, Normalize, locate_model, split_function
+from fpray.models.outputs import checked, close
+from fpray.models.settings import ImageModel, Normalize, locate_model
 from fpray.models.shortcuts import forward_only
+from fpray.work import Failure
 
+S = TypeVar("S", bound=ImageModel)
 ACTIVATIONS_PER_BATCH = {"cpu": 3_000_000, "cuda": 500_000_000}
 """A CPU is fastest while a batch stays in its cache; a GPU while it is kept full."""
 
@@ -30,6 +34,14 @@ class Inputs:
     shape: Shape
     fit: Fit = "resize"
     normalize: Normalize | None = None
+    own: Callable[[Image], Tensor] | None = field(default=None, repr=False)
+    """A published model's own way from a picture to `shape`, in [0, 1]."""
+
+    def decode(self, stored: Any) -> Floats | Failure:
+        if self.own is None:
+            return decode(stored, self.shape, self.fit)
+        image = decode(stored, None, self.fit)
+        return image if isinstance(image, Failure) else self.own(to_picture(image).convert("RGB")).numpy()
 
     def normalized(self, images: Tensor) -> Tensor:
         """From images in [0, 1] to what the network receives."""
@@ -39,8 +51,9 @@ class Inputs:
         """The other way."""
         return x * self._column(x, "std") + self._column(x, "mean") if self.normalize else x
 
-    def written_into(self, settings: ImageModel, classes: tuple[str, ...] | None) -> ImageModel:
-        return replace(settings, input_shape=self.shape, normalize=self.normalize, fit=self.fit, classes=classes)
+    def written_into(self, settings: S, classes: tuple[str, ...] | None) -> S:
+        fit: Any = "own" if self.own else self.fit
+        return replace(settings, input_shape=self.shape, normalize=self.normalize, fit=fit, classes=classes)
 
     def _column(self, like: Tensor, name: str) -> Tensor:
         return like.new_tensor(getattr(self.normalize, name)).view(-1, 1, 1)
@@ -49,17 +62,21 @@ class Inputs:
 @dataclass(frozen=True)
 class Classifier:
     net: nn.Module
-    """From normalized images to logits, frozen and in evaluation mode."""
-    inputs: Inputs
+    """From a batch of tensors to logits, frozen and in evaluation mode."""
+    inputs: Any
+    """How images, texts or rows become those tensors."""
     dtype: torch.dtype
     n_classes: int
     classes: tuple[str, ...] | None
     activations: int
-    """The numbers that its layers produce for one image: a measure of both time and memory."""
+    """The numbers that its layers produce for one input: a measure of both time and memory."""
     digest: str
     probe: list[float]
-    """Its first logits for a fixed image of noise."""
+    """Its first logits for a fixed input."""
     device: str = "cpu"
+    aliases: dict[str, int] = field(default_factory=dict)
+    """Other names for its classes."""
+    differentiable: bool = True
 
     @cached_property
     def batch_size(self) -> int:
@@ -72,10 +89,6 @@ class Classifier:
     def to(self, device: str) -> Self:
         prepare(device)
         return replace(self, net=self.net.to(device), device=device)
-
-    def tensor(self, images: Any) -> Tensor:
-        """Decoded images, as the network receives them."""
-        return self.inputs.normalized(torch.as_tensor(images).to(self.device, self.dtype))
 
     @torch.no_grad()
     def logits(self, x: Tensor) -> Tensor:
@@ -93,22 +106,20 @@ class Classifier:
         return torch.cat(found)
 
 
-def load_classifier(settings: ImageModel, folder: Path) -> Classifier:
-    path = locate_model(settings.source, folder)
-    if function := split_function(settings.source):
-        net, code = usercode.build(path, function[1], "model.source")
-        return adopt(net, settings, code)
-
-    card = read_card(path)
-    if card.get("architecture") not in ARCHITECTURES:
-        raise JobError(f"model.source: {path} holds a {card.get('architecture')}, which is not a classifier.")
-    with torch.device("meta"):
-        net = ARCHITECTURES[card["architecture"]](card["input_shape"], card["n_classes"])
+def load_trained(settings: S, folder: Path, architectures: dict[str, Any], *sizes: str) -> tuple[nn.Module, S]:
+    """The network in a folder from `fpray train`, built from its card's `sizes`, and the settings as trained."""
+    card = read_card(path := locate_model(settings.source, folder))
+    if card.get("architecture") not in architectures:
+        raise JobError(
+            f"model.source: {path} holds a {card.get('architecture')}, and this job needs {' or '.join(architectures)}."
+        )
+    with torch.device("meta") if not sizes else nullcontext():
+        net = architectures[card["architecture"]](*(card[key] for key in ("input_shape", "n_classes", *sizes)))
     load_weights(net, path)
-    return adopt(net, as_trained(settings, card))
+    return net, as_trained(settings, card)
 
 
-def as_trained(settings: ImageModel, card: dict[str, Any]) -> ImageModel:
+def as_trained(settings: S, card: dict[str, Any]) -> S:
     """The settings, completed from a model folder's card."""
     normalize = card["normalize"] and Normalize(**{key: tuple(v) for key, v in card["normalize"].items()})
     trained: dict[str, Any] = {"input_shape": tuple(card["input_shape"]), "normalize": normalize}
@@ -119,27 +130,38 @@ def as_trained(settings: ImageModel, card: dict[str, Any]) -> ImageModel:
     return replace(settings, fit=settings.fit or card["fit"], classes=classes, **trained)
 
 
-def adopt(net: Any, settings: ImageModel, code: str = "", relayout: bool = True) -> Classifier:
-    """Take a network over, once it has shown that it maps images to logits, and always the same."""
+def image_inputs(settings: ImageModel) -> Inputs:
+    if settings.input_shape is None:
+        raise JobError("model.input_shape: a model of images from `file.py:function` needs [channels, height, width].")
+    if settings.fit == "own":
+        raise JobError("model.fit: only a published model has its `own`. Choose from: crop, pad, resize.")
+    if settings.normalize:
+        _check_normalize(settings.normalize, settings.input_shape[0])
+    return Inputs(settings.input_shape, settings.fit or "resize", settings.normalize)
+
+
+def adopt_images(net: Any, inputs: Inputs, settings: ImageModel, code: str = "", relayout: bool = True) -> Classifier:
+    noise = torch.rand(
+        3, *inputs.shape, dtype=getattr(torch, settings.dtype), generator=torch.Generator().manual_seed(0)
+    )
+    model = adopt(net, inputs, probe := inputs.normalized(noise), settings.classes, code)
+    return replace(model, net=_channels_last(model.net, probe)) if relayout else model
+
+
+def adopt(net: Any, inputs: Any, probe: Tensor, classes: tuple[str, ...] | None, code: str = "") -> Classifier:
+    """Take a network over, once it has shown that it maps `probe` to logits, and always the same."""
     if not isinstance(net, nn.Module) or isinstance(net, torch.jit.ScriptModule):
         raise JobError(f"model.source: the model must be a plain torch module, not a {type(net).__name__}.")
-    assert settings.input_shape is not None
-    inputs = Inputs(settings.input_shape, settings.fit or "resize", settings.normalize)
-    dtype = getattr(torch, settings.dtype)
-    net = net.eval().requires_grad_(False).to("cpu", dtype)
-    noise = torch.rand(3, *inputs.shape, dtype=dtype, generator=torch.Generator().manual_seed(0))
-    if inputs.normalize:
-        _check_normalize(inputs.normalize, inputs.shape[0])
-    probe = inputs.normalized(noise)
-    logits, activations = _try(net, probe)
-    _check_logits(net, probe, logits)
-    if settings.classes and len(settings.classes) != logits.shape[1]:
-        raise JobError(f"model.classes: {len(settings.classes)} names for {logits.shape[1]} outputs.")
+    net, logits, activations = checked(net.eval().requires_grad_(False).to("cpu", probe.dtype), probe)
+    if classes and len(classes) != logits.shape[1]:
+        raise JobError(f"model.classes: {len(classes)} names for {logits.shape[1]} outputs.")
     digest = fingerprint(net, f"{code}{inputs}")
-    net = _channels_last(net, probe, logits) if relayout else net
-    return Classifier(
-        net, inputs, dtype, logits.shape[1], settings.classes, activations, digest, logits[0, :16].tolist()
-    )
+    model = Classifier(net, inputs, probe.dtype, logits.shape[1], classes, activations, digest, logits[0, :16].tolist())
+    try:
+        model.gradients(probe[:1], logits[:1].argmax(1))
+    except RuntimeError:
+        return replace(model, differentiable=False)
+    return model
 
 
 def _check_normalize(normalize: Normalize, channels: int) -> None:
@@ -148,52 +170,12 @@ def _check_normalize(normalize: Normalize, channels: int) -> None:
             raise JobError(f"model.normalize: {len(values)} values for {channels} channels.")
 
 
-def _try(net: nn.Module, probe: Tensor) -> tuple[Any, int]:
-    sizes = [probe.numel()]
-
-    def count(module: nn.Module, inputs: Any, output: Any) -> None:
-        sizes.append(output.numel() if isinstance(output, Tensor) else 0)
-
-    hooks = [layer.register_forward_hook(count) for layer in net.modules() if not any(layer.children())]
-    try:
-        return net(probe.clone()), sum(sizes) // len(probe)
-    except Exception as error:
-        shape = list(probe.shape[1:])
-        raise JobError(f"model.source: on `model.input_shape` {shape} the model raised {describe(error)}") from error
-    finally:
-        for hook in hooks:
-            hook.remove()
-
-
-def _check_logits(net: nn.Module, probe: Tensor, logits: Any) -> None:
-    if not isinstance(logits, Tensor) or logits.ndim != 2 or len(logits) != len(probe) or logits.shape[1] < 2:
-        found = f"the shape {list(logits.shape)}" if isinstance(logits, Tensor) else type(logits).__name__
-        raise JobError(
-            f"model.source: for {len(probe)} images the model must return one tensor of logits, "
-            f"[{len(probe)}, classes] with two classes or more, but it returned {found}."
-        )
-    for probabilities in (logits, logits.exp()):
-        if (probabilities >= 0).all() and ((probabilities.sum(1) - 1).abs() < 1e-5).all():
-            raise JobError("model.source: the model ends in a softmax. Return the logits before it.")
-    if (alone := _try(net, probe[:1])[0]).shape != logits[:1].shape:
-        raise JobError(f"model.source: for one image the model returns {list(alone.shape)}. Look for a `squeeze()`.")
-    if not _close(net(probe.clone()), logits) or not _close(alone, logits[:1]):
-        raise JobError(
-            "model.source: the model's output for an image changes from call to call, or with the rest of "
-            "the batch. Look for dropout or batch norm that ignores `self.training`."
-        )
-
-
-def _close(found: Tensor, expected: Tensor) -> bool:
-    scale = float(expected.nan_to_num(0, 0, 0).abs().max())
-    return torch.allclose(found, expected, rtol=0, atol=1e-4 * scale, equal_nan=True)
-
-
-def _channels_last(net: nn.Module, probe: Tensor, logits: Tensor) -> nn.Module:
+def _channels_last(net: nn.Module, probe: Tensor) -> nn.Module:
     """The layout in which convolutions are fastest, unless the network calls `view` on their output."""
     layout: Any = net.to
+    logits = net(probe.clone())
     try:
-        if _close(layout(memory_format=torch.channels_last)(probe.clone()), logits):
+        if close(layout(memory_format=torch.channels_last)(probe.clone()), logits):
             return net
     except RuntimeError:
         pass

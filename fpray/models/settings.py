@@ -30,8 +30,8 @@ class ImageModel(Settings):
     input_shape: tuple[int, int, int] | None = None
     """Channels, height and width. Needed with `file.py:function` only."""
     normalize: Normalize | None = None
-    fit: Literal["resize", "crop", "pad"] | None = None
-    """How an image of another size is brought to `input_shape`. By default as in training, or `resize`."""
+    fit: Literal["resize", "crop", "pad", "own"] | None = None
+    """How an image is brought to `input_shape`. By default as in training, a hub model's `own` way, or `resize`."""
     classes: tuple[str, ...] | None = None
     """The names of the outputs, to match labels that are names."""
     dtype: Literal["float32", "float64"] = "float32"
@@ -40,8 +40,34 @@ class ImageModel(Settings):
     def __post_init__(self) -> None:
         if self.input_shape and min(self.input_shape) < 1:
             raise ValueError("`input_shape` must be above zero in every dimension")
-        if split_function(self.source) and not self.input_shape:
-            raise ValueError("a model from `file.py:function` needs `input_shape: [channels, height, width]`")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableModel(Settings):
+    source: str = setting(identity=False, min_length=1)
+    """`file.py:function`, for a torch module or any object with `predict_proba`."""
+    columns: tuple[str, ...] | None = None
+    """The model's inputs, in its order. By default those it was fitted on, or else all but the label."""
+    categorical: tuple[str, ...] | None = None
+    """Columns of numbers that stand for categories. Columns of text always do."""
+    classes: tuple[str, ...] | None = None
+    dtype: Literal["float32", "float64"] = "float32"
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnyClassifier(ImageModel, TableModel):
+    """Of images, text or tables. Its source may also be `timm:NAME`, `hf:NAME` or a folder of transformers."""
+
+    revision: str | None = setting(None, identity=False)
+    """A branch, tag or commit on the hub. The commit that it stands for is recorded."""
+
+    @property
+    def on_hub(self) -> bool:
+        return self.source.startswith(("timm:", "hf:"))
+
+    def locate(self, folder: Path) -> None:
+        if not self.on_hub and not (folder / Path(self.source).expanduser() / "config.json").is_file():
+            locate_model(self.source, folder)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,6 +132,14 @@ def locate_model(source: str, folder: Path, key: str = "model.source") -> Path:
     else:
         problem = f"{path} is not a model folder"
     raise JobError(f"{key}: {problem}. Give a folder from `fpray train`, or `file.py:function`.")
+
+
+def locate_function(source: str, folder: Path, key: str) -> tuple[Path, str]:
+    if not (function := split_function(source)):
+        raise JobError(f"{key}: give `file.py:function`, not `{source}`.")
+    if not (path := folder / Path(function[0]).expanduser()).is_file():
+        raise JobError(f"{key}: there is nothing at {path}. Paths start at the job file's folder.")
+    return path, function[1]
 
 
 def locate_checkpoint(source: str, folder: Path, key: str) -> None:

@@ -11,9 +11,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-import torch
-
 from fpray.errors import JobError, describe, nearest
+from fpray.models.device import seeded
 from fpray.models.fingerprint import describe_values
 
 NOT_THE_USERS = (Path(sysconfig.get_path("stdlib")).resolve(), Path(__file__).resolve().parents[1])
@@ -40,9 +39,8 @@ def _run(path: Path, function: str, key: str, call: bool) -> Built:
     spec = importlib.util.spec_from_file_location(f"fpray_user_{path.stem}", path)
     assert spec is not None and spec.loader is not None
     module = importlib.util.module_from_spec(spec)
-    with _own_imports(path.parent) as imported, torch.random.fork_rng([]), redirect_stdout(sys.stderr):
-        # Weights that the function leaves random must be the same at every resume.
-        torch.default_generator.manual_seed(0)
+    # Weights that the function leaves random must be the same at every resume.
+    with _own_imports(path.parent) as imported, seeded(0), redirect_stdout(sys.stderr):
         sys.modules[spec.name] = module
         with _blaming(key, path):
             spec.loader.exec_module(module)

@@ -23,6 +23,18 @@ TRACES: Columns = {
     "diverged_step": int,
     "error": str,
 }
+CONTROLS: Columns = {
+    "control": str,
+    "control_met": bool,
+    "control_target": int,
+    "control_overlap": float,
+    "trace_holds": bool,
+}
+"""What `controls` has beyond the columns of `traces`."""
+CHECKS: Columns = {
+    **dict.fromkeys(("nested_pairs", "monotone_pairs", "removable", "first_removable"), int),
+    "minimal": bool,
+}
 STEPS: Columns = {
     "experiment": str,
     "input_id": int,

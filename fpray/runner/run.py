@@ -35,7 +35,8 @@ class Options:
 
 def entry(experiment: Experiment) -> Entry:
     plan = experiment.plan
-    return Entry(experiment.name, plan.n_inputs, experiment.identity, experiment.settings, plan.facts, plan.probe)
+    facts = plan.facts | ({"job_folder": str(experiment.folder)} if experiment.folder else {})
+    return Entry(experiment.name, plan.n_inputs, experiment.identity, experiment.settings, facts, plan.probe)
 
 
 def run_folder(out: str | PathLike[str]) -> Folder:
@@ -82,9 +83,9 @@ def _execute(
         works.append(replace(work, start=partial(tabulators[key].around, plan.start), proven=proven))
         meter.add(key, experiment.name, writer.manifest.done(key), plan.n_inputs)
 
-    # A pool shares the machine's cores out by itself.
-    cpus = None if works[0].pooled else options.workers and options.workers * max(w.resources.cpus or 1 for w in works)
-    with connected(options.address, cpus) as embedded, meter:
+    if (seconds := _seconds_left(experiments, writer.manifest)) > 60:
+        meter.say(f"This is roughly {seconds / 60:,.0f} minutes of work for one core of this machine.")
+    with connected(options.address, cores_for(experiments, options)) as embedded, meter:
         from fpray.cluster.schedule import Done, Failed, Scheduler, Waiting
 
         try:
@@ -102,6 +103,17 @@ def _execute(
                     _stop_if_hopeless(writer.manifest, experiments, writer.folder)
         finally:
             writer.flush()
+
+
+def _seconds_left(experiments: Sequence[Experiment], manifest: Manifest) -> float:
+    return sum((e.plan.seconds or 0) * (1 - manifest.done(e.id) / e.plan.n_inputs) for e in experiments)
+
+
+def cores_for(experiments: Sequence[Experiment], options: Options) -> int | None:
+    """For an embedded Ray. A pool shares the machine's cores out by itself."""
+    if experiments[0].plan.pooled or not options.workers:
+        return None
+    return options.workers * max(experiment.plan.settings.resources.cpus or 1 for experiment in experiments)
 
 
 def shards(gaps: list[range], size: int) -> Iterator[range]:

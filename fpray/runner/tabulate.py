@@ -7,13 +7,19 @@ from typing import Any, Self
 import pyarrow as pa
 
 from fpray.job.experiment import Experiment
-from fpray.recursion.verdict import STEPS, TRACES, error_row
+from fpray.recursion.verdict import CHECKS, CONTROLS, STEPS, TRACES, error_row
 from fpray.store.manifest import EXPERIMENTS
 from fpray.store.schema import schema_of
 from fpray.store.writer import Result
 from fpray.work import Columns, Row, Tables
 
 KEYS: Columns = {"experiment": str, "input_id": int}
+EXPECTED = {
+    "traces": schema_of(TRACES | {"segments": list[int]}),
+    "controls": schema_of(TRACES | CONTROLS),
+    "checks": schema_of(KEYS | CHECKS),
+}
+"""What the named queries ask of any run, whatever its family or release."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +37,7 @@ class Tabulator:
         }
         traces = TRACES | columns.get("traces", {})
         # SQL ignores case, and `traces` is mostly joined with `experiments`.
-        taken = {*traces, *EXPERIMENTS, "control"} - {"label"}
+        taken = {*traces, *EXPERIMENTS, *CONTROLS} - {"label"}
         renamed = {}
         for name in plan.source.columns:
             renamed[name] = name
@@ -40,7 +46,7 @@ class Tabulator:
             taken.add(renamed[name].lower())
         traces |= {renamed[name]: kind for name, kind in plan.source.columns.items()}
         columns |= {"traces": traces, "steps": STEPS | columns.get("steps", {})}
-        columns["controls"] = KEYS | {"control": str} | traces | columns.get("controls", {})
+        columns["controls"] = KEYS | {"control": str} | traces | CONTROLS | columns.get("controls", {})
         return cls(experiment.id, {name: schema_of(own) for name, own in columns.items()}, renamed)
 
     def __call__(self, rows: list[Row], tables: Tables) -> Result:

@@ -17,7 +17,7 @@ FORMAT, MANIFEST = 1, "run.json"
 EXPERIMENTS: Columns = {
     **dict.fromkeys(("experiment", "run", "name", "kind", "explainer"), str),
     **dict.fromkeys(("position", "inputs", "done", "errors"), int),
-    **dict.fromkeys(("settings", "versions", "device", "dtype"), str),
+    **dict.fromkeys(("settings", "versions", "device", "dtype", "data_digest", "model_digest"), str),
     "classes": list[str],
 }
 """The columns of the view that is made from the manifest."""
@@ -105,6 +105,11 @@ class Manifest:
             "commits": [vars(commit) for commit in self.commits],
         }
         folder.write(MANIFEST, json.dumps(raw).encode())
+
+    @property
+    def recursions(self) -> dict[str, Entry]:
+        """The experiments, less those that only work on another's results."""
+        return {key: entry for key, entry in self.experiments.items() if "follows" not in entry.facts}
 
     def of(self, experiment: str) -> list[Commit]:
         return [commit for commit in self.commits if commit.experiment == experiment]

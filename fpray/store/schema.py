@@ -42,3 +42,12 @@ def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
         for field in schema
     ]
     return pa.table(columns, schema=schema)
+
+
+def widened(schemas: dict[str, pa.Schema], expected: dict[str, pa.Schema]) -> dict[str, pa.Schema]:
+    """With the expected tables and columns that they lack."""
+    own = dict.fromkeys(expected, pa.schema([])) | schemas
+    return {
+        name: pa.schema([*schema, *(f for f in expected.get(name, ()) if f.name not in map(str.lower, schema.names))])
+        for name, schema in own.items()
+    }

@@ -14,7 +14,7 @@ import pyarrow.dataset as ds
 from fpray.errors import JobError, RunError, nearest
 from fpray.store.folder import Folder
 from fpray.store.manifest import EXPERIMENTS, Manifest
-from fpray.store.schema import schema_of
+from fpray.store.schema import schema_of, widened
 
 Relation = duckdb.DuckDBPyRelation
 QUERY_ERRORS = (duckdb.Error, pa.ArrowException, OSError)
@@ -79,12 +79,15 @@ def _quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def committed(folder: Folder, manifest: Manifest) -> dict[str, ds.Dataset]:
-    """Each table's parts, by the manifest: a glob would also count what a killed driver left."""
+def committed(folder: Folder, manifest: Manifest, expected: dict[str, pa.Schema]) -> dict[str, ds.Dataset]:
+    """Each table's parts, by the manifest: a glob would also count what a killed driver left.
+
+    The `expected` columns are NULL where the run lacks them, so that any query works on any run.
+    """
     checked = ds.ParquetFragmentScanOptions(page_checksum_verification=True)
     parquet = ds.ParquetFileFormat(default_fragment_scan_options=checked)
     tables = {}
-    for name, schema in manifest.schemas.items():
+    for name, schema in widened(manifest.schemas, expected).items():
         parts, sizes = manifest.parts(name), folder.sizes(name)
         if bad := next((part.file for part in parts if sizes.get(part.file) != part.size), None):
             problem = "damaged" if bad in sizes else "missing"
@@ -93,12 +96,16 @@ def committed(folder: Folder, manifest: Manifest) -> dict[str, ds.Dataset]:
     return tables
 
 
+def _model_digest(content: dict[str, str]) -> str:
+    return content["model"] + content.get("SAE", "")
+
+
 def _experiments(run: Held, prefix: str) -> list[dict[str, Any]]:
     def distinct(values: list[str]) -> str | None:
         return ", ".join(dict.fromkeys(values)) or None
 
     rows, manifest = [], run.manifest
-    for key, entry in manifest.experiments.items():
+    for key, entry in manifest.recursions.items():
         libraries = {library: None for ran in entry.ran_on for library in ran["versions"]}
         versions = {n: distinct([r["versions"][n] for r in entry.ran_on if n in r["versions"]]) for n in libraries}
         rows.append(
@@ -107,6 +114,10 @@ def _experiments(run: Held, prefix: str) -> list[dict[str, Any]]:
             | {"name": f"{run.title}: {entry.name}" if prefix else entry.name}
             | {"inputs": entry.inputs, "done": manifest.done(key), "errors": manifest.errors(key)}
             | {"settings": json.dumps(entry.settings), "versions": json.dumps(versions)}
+            | {
+                "data_digest": entry.identity["content"]["data"],
+                "model_digest": _model_digest(entry.identity["content"]),
+            }
             | {"device": distinct([ran["device"] for ran in entry.ran_on])}
         )
     return rows

@@ -26,6 +26,14 @@ class Result(NamedTuple):
     errors: int
 
 
+def read_part(folder: Folder, part: Part) -> pa.Table | None:
+    """What the file holds now, whatever was committed. None if it is gone, or no longer Parquet."""
+    try:
+        return pq.read_table(pa.BufferReader(folder.read(part.file) or b""))
+    except (OSError, pa.ArrowException):
+        return None
+
+
 class Writer:
     """Use it only while holding the folder's lock."""
 

@@ -1,88 +1,110 @@
-"""From a shard of images to its rows of `traces`, `steps` and `samples`."""
+"""From a shard of inputs to its rows of `traces`, `steps`, `controls`, `checks` and `samples`."""
 
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
 
-import numpy as np
-import torch
-from torch import Tensor
-
-from fpray.data.images import Floats, decode, to_png
-from fpray.families.features.cut import Cut, cut
-from fpray.families.features.explainers import EXPLAINERS
+from fpray.families.features import controls, theory
+from fpray.families.features.controls import Traced, verdict
+from fpray.families.features.explainers.base import Explainer, Given
+from fpray.families.features.explainers.registry import build
+from fpray.families.features.media.base import Medium
+from fpray.families.features.observer import Observer
 from fpray.families.features.settings import FeaturesJob
 from fpray.families.features.system import Masking
 from fpray.models.classifier import Classifier
 from fpray.recursion.loop import Outcome, recurse
-from fpray.recursion.verdict import error_row, judge, record
+from fpray.recursion.properties import Property
+from fpray.recursion.verdict import CHECKS, error_row, record
 from fpray.seeds import input_seed
 from fpray.work import Columns, Failure, Row, Tables
 
 COLUMNS: dict[str, Columns] = {
     "traces": {"kept_share": float, "final_kept_share": float, "n_features": int, "segments": list[int]},
     "steps": {"confidence": float, "kept_share": float},
-    "samples": {"image": bytes, "baseline": bytes},
+    "checks": CHECKS,
 }
 
 
+@dataclass
 class Experiment:
-    def __init__(
-        self,
-        model: Classifier,
-        job: FeaturesJob,
-        *,
-        background: Floats | None = None,
-        mean: Floats | None = None,
-        sampled: Collection[int] = (),
-    ) -> None:
-        self.model, self.job, self.sampled = model, job, sampled
-        self.mean = None if mean is None else torch.from_numpy(mean)
-        engine = EXPLAINERS[job.explainer.name][job.explainer.engine]
-        self.explainer = engine(model, job.explainer, None if background is None else model.tensor(background))
+    model: Classifier
+    job: FeaturesJob
+    medium: Medium
+    properties: Sequence[Property]
+    backgrounds: Mapping[int, Sequence[Any]] = field(default_factory=dict)
+    """Decoded samples of the data, by the size that an explainer asked for."""
+    functions: Mapping[str, Any] = field(default_factory=dict)
+    """The user's own explainers, by their source."""
+    sampled: Collection[int] = ()
+    controlled: Collection[int] = ()
+
+    def __post_init__(self) -> None:
+        self.explainer = self._explainer(self.model)
+        self.observer = Observer(self.model, self.medium, self.properties)
+
+    def _explainer(self, model: Classifier) -> Explainer:
+        backgrounds = {size: self.medium.cut(model, inputs).x for size, inputs in self.backgrounds.items()}
+        return build(model, self.job.explainer, Given(backgrounds, self.functions))
+
+    @cached_property
+    def blind(self) -> Explainer:
+        return self._explainer(controls.untrained(self.model, self.job.seed))
 
     def __call__(self, rows: Sequence[Row]) -> Tables:
-        tables: Tables = {name: [] for name in COLUMNS}
-        images = {}
-        for row in rows:
-            image = decode(row.input, self.model.inputs.shape, self.model.inputs.fit)
-            if isinstance(image, Failure):
-                tables["traces"].append(error_row(row.id, image.cause))
-            else:
-                images[row.id] = image
-        if not images:
-            return tables
-
-        batch = self.cut(list(images.values()))
-        logits = self.model.logits(batch.x)
-        finite = logits.isfinite().all(1)
-        ids = [i for i, usable in zip(images, finite.tolist(), strict=True) if usable]
-        tables["traces"] += [error_row(i, "the model's logits are not finite") for i in images.keys() - ids]
-        if ids:
-            self._trace(ids, batch[finite], logits[finite].argmax(1), tables)
+        tables: Tables = defaultdict(list)
+        for ids, system in self.systems(rows, tables):
+            self.trace(ids, system, tables)
         return tables
 
-    def cut(self, images: Sequence[Floats]) -> Cut:
-        pixels = torch.from_numpy(np.stack(images)).to(self.model.device, self.model.dtype)
-        return cut(pixels, self.model.inputs, self.job.explainer, self.mean)
+    def systems(self, rows: Sequence[Row], tables: Tables) -> Iterator[tuple[list[int], Masking]]:
+        """The rows that can be traced, in batches of one shape. The others become error rows."""
+        groups = defaultdict(list)
+        for row in rows:
+            if isinstance(given := self.model.inputs.decode(row.input), Failure):
+                tables["traces"].append(error_row(row.id, given.cause))
+            else:
+                groups[given.shape].append((row.id, given, row.columns.get("label")))
+        for ids, inputs, labels in (zip(*group, strict=True) for group in groups.values()):
+            cut, seeds = self.medium.cut(self.model, inputs), [input_seed(self.job.seed, i) for i in ids]
+            logits = self.model.logits(cut.x)
+            finite = logits.isfinite().all(1).tolist()
+            tables["traces"] += [
+                error_row(i, "the model's logits are not finite") for i, ok in zip(ids, finite, strict=True) if not ok
+            ]
+            if usable := [row for row, ok in enumerate(finite) if ok]:
+                system = Masking(self.explainer, cut, logits.argmax(1), seeds, inputs, labels)
+                yield [ids[row] for row in usable], system if all(finite) else system.of(usable)
 
-    def _trace(self, ids: Sequence[int], batch: Cut, target: Tensor, tables: Tables) -> None:
-        system = Masking(self.explainer, batch, target, [input_seed(self.job.seed, i) for i in ids])
-        traces = recurse(system, list(batch.live().numpy()), self.job.max_steps)
-        observed = system.observe([trace.path for trace in traces])
+    def trace(self, ids: Sequence[int], system: Masking, tables: Tables) -> None:
+        traces = recurse(system, list(system.cut.live().numpy()), self.job.max_steps)
+        observed = self.observer.paths(system, [trace.path for trace in traces])
         for row, (input_id, trace, steps) in enumerate(zip(ids, traces, observed, strict=True)):
-            if trace.outcome == Outcome.ERROR:
+            if trace.error:
                 tables["traces"].append(error_row(input_id, trace.error))
                 continue
-            verdict = judge(trace, steps) | {
-                "kept_share": steps[0]["kept_share"],
-                "final_kept_share": steps[-1]["kept_share"],
-                "n_features": len(steps[0]["mask"]),
-            }
-            if self.job.explainer.features == "superpixels":
-                verdict["segments"] = batch.segments[row].flatten().cpu().numpy()
-            record(tables, input_id, verdict, steps)
-            if input_id in self.sampled:
-                image, baseline = (self._png(x[row]) for x in (batch.x, batch.baseline))
-                tables["samples"].append({"input_id": input_id, "image": image, "baseline": baseline})
+            found = verdict(trace, steps)
+            self.medium.describe(self.model, system.inputs[row], system.cut, row, found, steps)
+            record(tables, input_id, found, steps)
+            if input_id in self.sampled and (sample := self.medium.sample(self.model, system.cut, row)):
+                tables["samples"].append({"input_id": input_id} | sample)
 
-    def _png(self, x: Tensor) -> bytes:
-        return to_png(self.model.inputs.pixels(x).cpu().numpy())
+        def some(rows: list[int]) -> Traced:
+            own = [traces[row] for row in rows], [observed[row] for row in rows]
+            return Traced(self.observer, system.of(rows), *own, self.job.max_steps)
+
+        chosen = [row for row, i in enumerate(ids) if i in self.controlled and not traces[row].error]
+        for name in self.job.controls:
+            rows = [row for row in chosen if name != "reseed" or traces[row].outcome == Outcome.FIXED_POINT]
+            control = partial(controls.random_weights, blind=self.blind) if name == "random_weights" else CONTROLS[name]
+            for row, found in zip(rows, control(some(rows)) if rows else (), strict=True):
+                beside = {"input_id": ids[row], "control": name, "trace_holds": observed[row][-1]["holds"]}
+                tables["controls"].append(beside | found)
+        for row in chosen if self.job.checks else ():
+            results = (theory.BY_NAME[name](some([row]), 0) for name in self.job.checks)
+            tables["checks"].append({"input_id": ids[row]} | {k: v for found in results for k, v in found.items()})
+
+
+CONTROLS = {"wrong_target": controls.wrong_target, "random_mask": controls.random_mask, "reseed": controls.reseed}

@@ -7,10 +7,21 @@ and by Theorem 2 every recursion ends.
 import torch
 from torch import Tensor
 
-from fpray.families.features.settings import Explaining
+from fpray.families.features.explainers.settings import Explaining
 
 
 def keep(scores: Tensor, live: Tensor, n_features: Tensor, settings: Explaining) -> Tensor:
+    kept = _by_rule(scores, live, n_features, settings)
+    return kept | spared(scores, live & ~kept, live.sum(1), settings.max_removed) if settings.max_removed else kept
+
+
+def spared(scores: Tensor, leaving: Tensor, sizes: Tensor, share: float) -> Tensor:
+    """Those of `leaving` that must wait for a later step. The lowest scores go first, and one always goes."""
+    ranks = scores.where(leaving, torch.inf).argsort(dim=1, stable=True).argsort(1)
+    return leaving & (ranks >= (sizes.double() * share + 1e-9).floor().clamp_min(1)[:, None])
+
+
+def _by_rule(scores: Tensor, live: Tensor, n_features: Tensor, settings: Explaining) -> Tensor:
     if settings.keep == "positive":
         return keep_positive(scores, live)
     if settings.keep == "above-mean":

@@ -1,8 +1,8 @@
-"""The recursion on masks: one step of it, and what is observed of a state."""
+"""The recursion on masks: one step of it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -14,19 +14,37 @@ from fpray.families.features.explainers.base import Explainer, Query
 from fpray.families.features.keep import keep
 from fpray.recursion.loop import System
 from fpray.recursion.verdict import jaccard
-from fpray.work import Failure, Record
+from fpray.seeds import derive
+from fpray.work import Failure
 
 Mask = NDArray[np.bool_]
 
 
-@dataclass
+def overlap(mask: Mask, other: Mask) -> float:
+    return jaccard(*(int(np.count_nonzero(each)) for each in (mask & other, mask, other)))
+
+
+@dataclass(frozen=True)
 class Masking(System[Mask]):
     explainer: Explainer
     cut: Cut
     target: Tensor
-    """The prediction for each original image. It stays the target, whatever is predicted later."""
+    """The prediction for each original input. It stays the target, whatever is predicted later."""
     seeds: Sequence[int]
-    memory: dict[int, Any] = field(default_factory=dict)
+    inputs: Sequence[Any]
+    labels: Sequence[int | None]
+    memory: dict[Any, Any] = field(default_factory=dict, init=False)
+    """The explainer's. A changed copy of the system starts without."""
+
+    def of(self, rows: Sequence[int]) -> Self:
+        index = torch.tensor(rows, dtype=torch.int64)
+        lists: Any = {name: [getattr(self, name)[row] for row in rows] for name in ("seeds", "inputs", "labels")}
+        return replace(self, cut=self.cut[index], target=self.target[index], **lists)
+
+    def stream(self, row: int, purpose: str, mask: Mask | None = None) -> np.random.RandomState:
+        """Randomness that depends on the input and, if given, its state: never on the rest of the batch."""
+        state = b"" if mask is None else np.flatnonzero(mask).astype("<i4").tobytes()
+        return np.random.RandomState(derive(self.seeds[row], purpose, state))
 
     def step(self, rows: Sequence[int], states: Sequence[Mask]) -> list[Mask | Failure]:
         following: list[Mask | Failure] = list(states)
@@ -44,39 +62,8 @@ class Masking(System[Mask]):
         return following
 
     def returned(self, path: Sequence[Mask], earlier: int) -> bool:
-        return path[-1].tobytes() == path[earlier].tobytes()
+        # Masks only shrink, so none but the last can come back.
+        return earlier == len(path) - 2 and path[-1].tobytes() == path[earlier].tobytes()
 
     def empty(self, state: Mask) -> bool:
         return not state.any()
-
-    def observe(self, paths: Sequence[Sequence[Mask]]) -> list[list[Record]]:
-        """The steps of every row's path, from one pass over all their states."""
-        model = self.explainer.model
-        rows = torch.tensor([row for row, path in enumerate(paths) for _ in path])
-        masks = torch.from_numpy(np.stack([mask for path in paths for mask in path]))
-        batches = zip(rows.split(model.batch_size), masks.split(model.batch_size), strict=True)
-        logits = torch.cat([model.logits(self.cut[r].support(m.to(model.device))) for r, m in batches]).cpu()
-        target = self.target.cpu()[rows]
-        confidence = logits.double().softmax(1).gather(1, target[:, None])[:, 0]
-        seen = zip(logits.isfinite().all(1).tolist(), logits.argmax(1).tolist(), confidence.tolist(), strict=True)
-
-        steps: list[list[Record]] = [[] for _ in paths]
-        facts = zip(self.target.tolist(), self.cut.n_features.tolist(), self.cut.shares().numpy(), strict=True)
-        for path, records, (first, n_features, shares) in zip(paths, steps, facts, strict=True):
-            sizes = [int(np.count_nonzero(mask)) for mask in path]
-            for k, (mask, (finite, prediction, probability)) in enumerate(zip(path, seen, strict=False)):
-                # Step 0 is the target by definition, even where a tie could round the other way.
-                prediction = first if k == 0 else prediction if finite else None
-                records.append(
-                    {
-                        "prediction": prediction,
-                        "holds": prediction == first,
-                        "confidence": probability if finite else None,
-                        "size": sizes[k],
-                        "kept_share": float(shares[mask].sum()),
-                        "jaccard_previous": jaccard(sizes[k], sizes[k], sizes[k - 1]) if k else None,
-                        "jaccard_first": jaccard(sizes[k], sizes[k], sizes[0]),
-                        "mask": mask[:n_features],
-                    }
-                )
-        return steps

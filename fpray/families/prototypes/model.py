@@ -11,11 +11,10 @@ from torch import Tensor, nn
 from fpray.errors import JobError, describe
 from fpray.families.prototypes.architectures import ARCHITECTURES, distances
 from fpray.models import usercode
-from fpray.models.classifier import Inputs, adopt, as_trained
+from fpray.models.classifier import Inputs, adopt_images, image_inputs, load_trained
 from fpray.models.device import prepare
 from fpray.models.fingerprint import fingerprint
-from fpray.models.folder import load_weights, read_card
-from fpray.models.settings import ImageModel, locate_model, split_function
+from fpray.models.settings import ImageModel, locate_function, split_function
 
 
 class Seen(NamedTuple):
@@ -24,6 +23,7 @@ class Seen(NamedTuple):
     predictions: list[int | None]
     """None from a model that doesn't classify."""
     finite: list[bool]
+    logits: Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,9 @@ class PrototypeModel:
 
         with patch.object(owner, method, remembered):
             logits = self.net(x).cpu()
-        return Seen(found, logits.argmax(1).tolist(), (found.isfinite().all(1) & logits.isfinite().all(1)).tolist())
+        return Seen(
+            found, logits.argmax(1).tolist(), (found.isfinite().all(1) & logits.isfinite().all(1)).tolist(), logits
+        )
 
 
 def _moved(net: Any, device: str, dtype: torch.dtype) -> Any:
@@ -69,16 +71,10 @@ def _moved(net: Any, device: str, dtype: torch.dtype) -> Any:
 
 
 def load_model(settings: ImageModel, folder: Path) -> PrototypeModel:
-    path = locate_model(settings.source, folder)
-    if function := split_function(settings.source):
-        net, code = usercode.build(path, function[1], "model.source")
-        return adopt_model(net, settings, code)
-    card = read_card(path)
-    if card.get("architecture") not in ARCHITECTURES:
-        raise JobError(f"model.source: {path} holds a {card.get('architecture')}, which has no prototypes.")
-    net = ARCHITECTURES[card["architecture"]](card["input_shape"], card["n_classes"], card["n_prototypes"])
-    load_weights(net, path)
-    return adopt_model(net, as_trained(settings, card))
+    if not split_function(settings.source):
+        return adopt_model(*load_trained(settings, folder, ARCHITECTURES, "n_prototypes"))
+    net, code = usercode.build(*locate_function(settings.source, folder, "model.source"), "model.source")
+    return adopt_model(net, settings, code)
 
 
 def adopt_model(net: Any, settings: ImageModel, code: str = "") -> PrototypeModel:
@@ -88,13 +84,14 @@ def adopt_model(net: Any, settings: ImageModel, code: str = "") -> PrototypeMode
         )
     if not isinstance(net.prototypes, Tensor) or net.prototypes.ndim < 2 or not len(net.prototypes):
         raise JobError("model.source: `prototypes` must be a tensor with one row for each prototype.")
-    assert settings.input_shape is not None
-    inputs = Inputs(settings.input_shape, settings.fit or "resize", settings.normalize)
+    inputs = image_inputs(settings)
     dtype = getattr(torch, settings.dtype)
     _moved(net, "cpu", dtype)
     _check_autoencoder(net, inputs, dtype)
     if isinstance(net, nn.Module) and type(net).forward is not nn.Module.forward:
-        classifier = adopt(net, settings, code, relayout=False)
+        classifier = adopt_images(net, inputs, settings, code, relayout=False)
+        if classifier.net is not net:
+            raise JobError("model.source: the model ends in a softmax. Return the logits before it.")
         return PrototypeModel(net, inputs, dtype, classifier.n_classes, settings.classes, classifier.digest)
     return PrototypeModel(net, inputs, dtype, None, settings.classes, fingerprint(net, f"{code}{inputs}"))
 

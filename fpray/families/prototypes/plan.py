@@ -14,11 +14,12 @@ from fpray.data.memory import InMemory, as_images
 from fpray.data.source import Source, survey
 from fpray.errors import JobError
 from fpray.families.base import KEPT_SAMPLE, Plan, Workspace
-from fpray.families.prototypes.experiment import COLUMNS, FromInputs, FromPrototypes
+from fpray.families.prototypes.experiment import COLUMNS, FromInputs, Recorder, from_prototypes
 from fpray.families.prototypes.graph import Graph, describe
 from fpray.families.prototypes.model import PrototypeModel, adopt_model, load_model
 from fpray.families.prototypes.settings import PrototypesJob
 from fpray.models.classifier import copied
+from fpray.recursion import properties
 from fpray.seeds import sample_ids
 
 PIXELS_PER_SHARD = 400_000
@@ -60,28 +61,31 @@ def _plan(job: PrototypesJob, source: Source | None, model: PrototypeModel, work
     for row, image in zip(rows, model.inputs.pixels(decoded), strict=True):
         row["image"] = to_png(image.numpy())
 
+    wanted, digests = properties.fetch(job.properties, workspace.folder)
+    recorder, unlabelled = Recorder(job, graph, seen, wanted), 0 if source is None else None
     start: Callable[[Any], Any]
     if source is None:
         source, n_inputs, data = InMemory(range(n), None), n, "the prototypes"
-        start = lambda _: FromPrototypes(job, graph, seen.distances)  # noqa: E731
+        start = lambda _: partial(from_prototypes, recorder)  # noqa: E731
     else:
         given, ids = source, range(len(source))[: job.data.limit if job.data else None]
         found = workspace.once((source, ids), lambda: survey(given.scan(ids)))
-        n_inputs, data = len(ids), f"{found.digest}{source.classes or ''}"
+        n_inputs, data, unlabelled = len(ids), f"{found.digest}{source.classes or ''}", found.unlabelled
         if model.n_classes:
             source = match_labels(source, found.labels, model.n_classes, model.classes)
         sampled = frozenset(sample_ids(n_inputs, KEPT_SAMPLE, job.seed, "kept"))
-        start = partial(FromInputs, job=job, graph=graph, sampled=sampled)
+        start = partial(FromInputs, recorder=recorder, sampled=sampled)
+    properties.check_labels(wanted, unlabelled, model.n_classes or 0)
     return Plan(
         settings=job,
         source=source,
         n_inputs=n_inputs,
         shard_size=max(8, min(512, PIXELS_PER_SHARD // decoded[0].numel())),
-        digests={"data": data, "model": model.digest},
+        digests=digests | {"data": data, "model": model.digest},
         load=model.to,
         start=start,
         probe=seen.distances[0, :16].tolist(),
-        columns=COLUMNS,
+        columns=COLUMNS | {"steps": COLUMNS["steps"] | properties.columns_of(wanted)},
         tables={"prototypes": rows},
         facts={"explainer": "prototypes", "dtype": job.model.dtype, "classes": model.classes},
     )

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from fpray.data.settings import Data, locate_data
 from fpray.families.base import Job, Plan, RecursionJob, Workspace
 from fpray.models.settings import ImageModel, NewImageModel, Training, locate_model
+from fpray.recursion.properties import OfClassifiers, SamePrediction, check_distinct
 from fpray.settings import Settings, setting
 
 
@@ -22,8 +23,10 @@ class PrototypesJob(RecursionJob):
     data: Data | None = None  # type: ignore[assignment]
     model: ImageModel
     explainer: Nearest = setting(Nearest())
+    properties: tuple[OfClassifiers, ...] = setting((SamePrediction(),), identity="if changed")
 
     def __post_init__(self) -> None:
+        check_distinct(self.properties)
         if self.data is None and self.explainer.start == "inputs":
             raise ValueError("data: this key is required, unless `explainer.start` is `prototypes`")
 

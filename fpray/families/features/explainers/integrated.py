@@ -14,17 +14,20 @@ class IntegratedGradients(OneByOne):
     def rule(self) -> tuple[Tensor, Tensor]:
         """Gauss-Legendre's points in [0, 1], and their weights."""
         points, weights = np.polynomial.legendre.leggauss(self.settings.samples)
-        return torch.from_numpy((points + 1) / 2).view(-1, 1, 1, 1), torch.from_numpy(weights / 2).view(-1, 1, 1, 1)
+        return torch.from_numpy((points + 1) / 2), torch.from_numpy(weights / 2)
+
+    def promised_sum(self, query: Query) -> Tensor:
+        return self.change_from_baseline(query)
 
     def score(self, query: Query) -> Tensor:
         start = query.cut.baseline
         line = query.x - start
-        points, weights = (values.to(line) for values in self.rule)
+        points, weights = (values.to(line).view(-1, *[1] * (line.ndim - 1)) for values in self.rule)
         gradients = self.model.gradients(start + points * line, query.target.expand(len(points)))
         return query.cut.pool((weights * gradients).sum(0) * line)[0]
 
 
-class CaptumIntegratedGradients(OneByOne):
+class CaptumIntegratedGradients(IntegratedGradients):
     def score(self, query: Query) -> Tensor:
         from captum import attr
 

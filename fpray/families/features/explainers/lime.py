@@ -2,48 +2,40 @@
 
 import io
 from contextlib import redirect_stderr
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from fpray.families.features.explainers.base import OneByOne, Query
+from fpray.families.features.explainers.base import Explainer, OneByOne, Query, probabilities, responses
 
 RIDGE = 1.0
 
 
-def probabilities(logits: Tensor) -> Tensor:
-    # In float32 a confident model gives exactly 1 for every sample, and every score would be zero.
-    return logits.cpu().double().softmax(1)
-
-
 class Lime(OneByOne):
-    @property
-    def passes(self) -> int:
+    needs_gradient = False
+
+    def passes(self, n_features: int) -> int:
         return self.settings.samples
 
-    def check(self, query: Query) -> None:
-        """Any model will do."""
+    def trial(self) -> Explainer:
+        return self.with_samples(4)
 
     def score(self, query: Query) -> Tensor:
-        # The draw that lime makes, with the untouched image first.
-        z = np.random.RandomState(query.seeds[0]).randint(0, 2, (self.settings.samples, query.cut.width))
-        z[0] = 1
-        y = self.responses(query, z.astype(bool) & query.masks.cpu().numpy())
-        return self.regress(torch.from_numpy(z).double(), y)
+        z = self.draw(np.random.RandomState(query.seeds[0]), query.cut.width)
+        return self.regress(torch.from_numpy(z).double(), responses(self.model, query, z, probabilities))
 
-    def responses(self, query: Query, masks: np.ndarray) -> Tensor:
-        """The target's probability under each mask.
-
-        Samples that differ only in features that are gone are one image, within a step and across steps.
-        """
-        known = query.memory.setdefault(query.seeds[0], {})
-        keys = [bytes(row) for row in np.packbits(masks, axis=1)]
-        if new := {key: i for i, key in enumerate(keys) if key not in known}:
-            batches = torch.from_numpy(masks[list(new.values())]).to(query.masks.device).split(self.model.batch_size)
-            found = torch.cat([probabilities(self.model.logits(query.cut.support(batch))) for batch in batches])
-            known.update(zip(new, found[:, int(query.target)].tolist(), strict=True))
-        return torch.tensor([known[key] for key in keys], dtype=torch.float64)
+    def draw(self, stream: np.random.RandomState, width: int) -> NDArray[np.bool_]:
+        """The masks that lime draws, with the untouched input first."""
+        count = self.settings.samples
+        if self.settings.features != "words":
+            return stream.randint(0, 2, (count, width)).astype(bool) | (np.arange(count) == 0)[:, None]
+        z = np.ones((count, width), bool)
+        for row, size in enumerate(stream.randint(1, width + 1, count - 1), 1):
+            z[row, stream.choice(width, size, replace=False)] = False
+        return z
 
     def regress(self, z: Tensor, y: Tensor) -> Tensor:
         distance = 1 - z.mean(1).sqrt()  # The cosine distance from the mask of all ones.
@@ -60,29 +52,59 @@ class Lime(OneByOne):
 
 class LibraryLime(Lime):
     def score(self, query: Query) -> Tensor:
-        from lime.lime_image import LimeImageExplainer
+        target, seen = int(query.target), []
 
-        x, target, seen = query.x, int(query.target), []
-
-        def classify(images: np.ndarray) -> np.ndarray:
-            seen.append(probabilities(self.model.net(torch.from_numpy(images).to(x).permute(0, 3, 1, 2).contiguous())))
+        def classify(x: Tensor) -> NDArray[np.float64]:
+            seen.append(probabilities(self.model.net(x)))
             return seen[-1].nan_to_num().numpy()  # scikit-learn would raise; a NaN is one input's error.
 
-        explainer = LimeImageExplainer(self.settings.kernel_width, random_state=query.seeds[0])
+        explain = self._words if self.settings.features == "words" else self._picture
+        options = {
+            "labels": [target],
+            "num_features": max(100_000, query.cut.width),
+            "num_samples": self.settings.samples,
+        }
         with redirect_stderr(io.StringIO()):  # Its progress bar has no switch.
-            explanation = explainer.explain_instance(
-                x[0].permute(1, 2, 0).cpu().numpy(),
-                classify,
-                labels=[target],
-                top_labels=None,
-                hide_color=query.cut.baseline[0].permute(1, 2, 0).cpu().numpy(),
-                num_features=max(100_000, query.cut.width),
-                num_samples=self.settings.samples,
-                segmentation_fn=lambda _: query.cut.segments[0].cpu().numpy(),
-                random_seed=0,
-            )
-        scores = torch.tensor([weight for _, weight in sorted(explanation.local_exp[target])], dtype=torch.float64)
-        y = torch.cat(seen)[:, target]
+            weights = explain(query, classify, options).local_exp[target]
+        scores, y = (
+            torch.tensor([weight for _, weight in sorted(weights)], dtype=torch.float64),
+            torch.cat(seen)[:, target],
+        )
         if not y.isfinite().all():
             return scores * torch.nan
         return scores if (y != y[0]).any() else scores * 0
+
+    def _picture(self, query: Query, classify: Any, options: dict[str, Any]) -> Any:
+        """A table's row is a picture one pixel high."""
+        from lime.lime_image import LimeImageExplainer
+
+        x = query.x
+
+        def as_picture(tensor: Tensor) -> NDArray[Any]:
+            return tensor[0].reshape(tensor.shape[1], -1, tensor.shape[-1]).permute(1, 2, 0).cpu().numpy()
+
+        return LimeImageExplainer(self.settings.kernel_width, random_state=query.seeds[0]).explain_instance(
+            as_picture(x),
+            lambda found: classify(
+                torch.from_numpy(found).to(x).permute(0, 3, 1, 2).contiguous().view(-1, *x.shape[1:])
+            ),
+            top_labels=None,
+            hide_color=as_picture(query.cut.baseline),
+            segmentation_fn=lambda _: as_picture(query.cut.segments[:, None])[..., 0],
+            random_seed=0,
+            **options,
+        )
+
+    def _words(self, query: Query, classify: Any, options: dict[str, Any]) -> Any:
+        """lime gets a stand-in for each word, so that it cuts the text where the tokenizer does."""
+        from lime.lime_text import LimeTextExplainer
+
+        def from_texts(texts: list[str]) -> NDArray[np.float64]:
+            masks = torch.tensor([[word != "gone" for word in text.split()] for text in texts]) & query.masks.cpu()
+            return np.concatenate([classify(query.cut.support(some)) for some in masks.split(self.model.batch_size)])
+
+        width = 100 * self.settings.kernel_width  # For text, lime's distances are in hundredths.
+        explainer = LimeTextExplainer(
+            width, feature_selection="none", bow=False, mask_string="gone", random_state=query.seeds[0]
+        )
+        return explainer.explain_instance(" ".join(["word"] * query.cut.width), from_texts, **options)

@@ -9,33 +9,48 @@ from torch import Tensor, nn
 
 from fpray.errors import JobError, describe
 from fpray.families.features.explainers.base import Explainer, OneByOne, Query
-from fpray.families.features.explainers.rules import NoRule, Rules
+from fpray.families.features.explainers.rules import NEGLIGIBLE, SUMS, NoRule, Rules
 
 
-def _signed(scores: Tensor, rule: str) -> Tensor:
+def _signed(scores: Tensor, logits: Tensor, rule: str) -> Tensor:
     """z+ shares out the logit's size. A negative logit would otherwise rank the best evidence last."""
-    return scores.abs() if rule == "z+" else scores
+    return scores * torch.where(logits < 0, -1, 1).cpu().view(-1, 1) if rule == "z+" else scores
 
 
 class Lrp(Explainer):
-    def scores(self, query: Query) -> Tensor:
-        x = query.x
-        return _signed(query.cut.pool(x * self.model.gradients(x, query.target, self.forward)), self.settings.rule)
+    residual: bool | None = None
 
-    def forward(self, x: Tensor) -> Tensor:
-        with Rules(self.settings.rule, self.settings.epsilon, self.settings.gamma):
-            return self.model.net(x)
+    def scores(self, query: Query) -> Tensor:
+        x, logits = query.x, []
+        if self.residual is None:
+            with Rules("epsilon", 0, None) as probe, torch.enable_grad():
+                self.model.net(x[:1].detach().requires_grad_().clone())
+            self.residual = not probe.seen.isdisjoint(SUMS)
+
+        def forward(batch: Tensor) -> Tensor:
+            with Rules(self.settings.rule, self.settings.epsilon, self.settings.gamma, bool(self.residual)):
+                logits.append(self.model.net(batch))
+            return logits[-1]
+
+        relevance = query.cut.pool(x * self.model.gradients(x, query.target, forward))
+        return _signed(relevance, torch.cat(logits).gather(1, query.target[:, None]), self.settings.rule)
+
+    def promised_sum(self, query: Query) -> Tensor | None:
+        """Under the other rules each bias keeps a share, as it does under a larger epsilon."""
+        if self.settings.rule != "z+" or self.settings.epsilon > NEGLIGIBLE or not query.x.flatten(1).any(1).all():
+            return None
+        return self.model.logits(query.x).gather(1, query.target[:, None])[:, 0].abs()
 
     def check(self, query: Query) -> None:
-        super().check(query)
         inside: list[str] = []
         hooks = []
         for name, layer in self.model.net.named_modules():
-            title = f"`{name}` ({type(layer).__name__})" if name else type(layer).__name__
+            title = f"`{name.removeprefix('net.')}` ({type(layer).__name__})" if name else type(layer).__name__
             hooks.append(layer.register_forward_pre_hook(lambda *_, title=title: inside.append(title)))
             hooks.append(layer.register_forward_hook(lambda *_: inside.__delitem__(-1)))
         try:
-            self.scores(query)
+            if self.model.differentiable:
+                self.scores(query)
         except NoRule as error:
             raise JobError(
                 f"explainer.name: LRP's {self.settings.rule} rule is not defined for `{error}` in {inside[-1]}. "
@@ -44,6 +59,7 @@ class Lrp(Explainer):
         finally:
             for hook in hooks:
                 hook.remove()
+        super().check(query)
 
 
 class SplitSigns(nn.Module):
@@ -96,11 +112,11 @@ class CaptumLrp(OneByOne):
                 vars(layer)["rule"] = rule
         with warnings.catch_warnings(action="ignore"):
             relevance = LRP(self.net).attribute(query.x.requires_grad_(), query.target)
-        return _signed(query.cut.pool(relevance)[0], self.settings.rule)
+        return _signed(query.cut.pool(relevance), self.model.logits(query.x)[:, query.target], self.settings.rule)[0]
 
     def check(self, query: Query) -> None:
         # captum sees only modules: past a residual `+` its relevance adds up to anything, with no warning.
-        tuned = Lrp(self.model, self.settings)
+        tuned = Lrp(self.model, self.settings, self.given)
         tuned.check(query)
         fix = "Use `engine: tuned`."
         try:

@@ -9,8 +9,7 @@ from fpray.seeds import derive
 
 
 class Random(Explainer):
-    def check(self, query: Query) -> None:
-        """Any model will do."""
+    needs_gradient = False
 
     def scores(self, query: Query) -> Tensor:
         masks, scores = query.masks.cpu().numpy(), np.zeros((len(query.seeds), query.cut.width))

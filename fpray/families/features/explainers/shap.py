@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fpray.families.features.explainers.base import OneByOne, Query
+from fpray.families.features.explainers.base import Explainer, OneByOne, Query
+from fpray.models.device import seeded
 
 
 @lru_cache(maxsize=1024)
@@ -14,16 +15,22 @@ def draws(seed: int, samples: int, n_background: int) -> tuple[Tensor, Tensor]:
     """For each sample a background image, and how far along the line from it to the input. In shap's order."""
     stream = np.random.RandomState(seed)
     picks, along = zip(*((stream.randint(n_background), stream.uniform()) for _ in range(samples)), strict=True)
-    return torch.tensor(picks), torch.tensor(along, dtype=torch.float64).view(-1, 1, 1, 1)
+    return torch.tensor(picks), torch.tensor(along, dtype=torch.float64)
 
 
 class Shap(OneByOne):
+    @property
+    def background(self) -> Tensor:
+        return self.given.backgrounds[self.settings.background]
+
+    def trial(self) -> Explainer:
+        return self.with_samples(2)
+
     def score(self, query: Query) -> Tensor:
-        assert self.background is not None
         x, size = query.x, self.model.batch_size
         picks, along = draws(query.seeds[0], self.settings.samples, len(self.background))
         total = torch.zeros_like(x)
-        for some, t in zip(picks.split(size), along.split(size), strict=True):
+        for some, t in zip(picks.split(size), along.view(-1, *[1] * (x.ndim - 1)).split(size), strict=True):
             start = self.background[some]
             points = t.to(x) * x + (1 - t).to(x) * start
             total += (self.model.gradients(points, query.target.expand(len(t))) * (x - start)).sum(0)
@@ -41,17 +48,17 @@ class OneClass(nn.Module):
         return self.net(x.clone())[:, self.target, None]
 
 
-class LibraryShap(OneByOne):
+class LibraryShap(Shap):
     def score(self, query: Query) -> Tensor:
         from shap import GradientExplainer
 
         explainer = GradientExplainer(OneClass(self.model.net, int(query.target)), self.background)
         # It reseeds NumPy globally, and lays its samples out in torch's default dtype.
-        state, dtype = np.random.get_state(), torch.get_default_dtype()
+        dtype = torch.get_default_dtype()
         try:
             torch.set_default_dtype(self.model.dtype)
-            values = explainer.shap_values(query.x, nsamples=self.settings.samples, rseed=query.seeds[0])
+            with seeded(query.seeds[0]):
+                values = explainer.shap_values(query.x, nsamples=self.settings.samples, rseed=query.seeds[0])
         finally:
-            np.random.set_state(state)
             torch.set_default_dtype(dtype)
         return query.cut.pool(torch.from_numpy(values[..., 0]))[0]

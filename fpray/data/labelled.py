@@ -1,0 +1,70 @@
+"""A table with a column of labels, of which some columns are the inputs: here, one of text."""
+
+import re
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from fpray.data.labels import number_names
+from fpray.data.memory import each_label
+from fpray.data.parquet import ParquetRows
+from fpray.data.records import Records, as_text, open_records
+from fpray.data.settings import Data, renamed_columns
+from fpray.data.source import Source, find_column, need_column
+from fpray.work import Record, Row
+
+LABELS = ("label", "labels", "target", "class")
+TEXTS = ("text", "sentence", "prompt")
+
+
+class Labelled(Source):
+    def __init__(self, records: Records, label: str | None, inputs: Collection[str], named: bool = False) -> None:
+        """With `named`, a label such as "1" or "-1" is a class's name, and not its position."""
+        self.records, self.label, rows = records, label, records.rows
+        others = [name for name in records.types if name != label and name not in inputs]
+        self.others = {f"data_{name}" if name == "label" else name: name for name in others}
+        self.columns = {"label": int} | {name: records.types[own] for name, own in self.others.items()}
+        found = (
+            () if not label else rows.distinct(label) if isinstance(rows, ParquetRows) else (r.get(label) for r in rows)
+        )
+        names = set(map(_name, found)) - {""}
+        if named:
+            self.classes = sorted(names) or None
+            self.numbers = {name: number for number, name in enumerate(self.classes or ())}
+        else:
+            self.numbers, self.classes = number_names(names)
+        self.numbered = self.classes is None
+
+    def __len__(self) -> int:
+        return len(self.records.rows)
+
+    def describe(self, record: Record) -> Record:
+        """A row's label, and its other columns."""
+        others = {
+            n: as_text(record.get(own)) if self.columns[n] is str else record[own] for n, own in self.others.items()
+        }
+        return {"label": self.numbers.get(_name(record.get(self.label or "")))} | others
+
+
+def _name(label: object) -> str:
+    """A column with a gap in it is often saved as floats, and 1.0 is class 1."""
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", (as_text(label, "label") or "").strip())
+
+
+class Texts(Labelled):
+    def __init__(self, records: Records, renamed: dict[str, str]) -> None:
+        names = list(records.types)
+        self.text = need_column("text", names, renamed, *TEXTS)
+        super().__init__(records, find_column("label", names, renamed, *LABELS), [self.text])
+
+    def read(self, ids: Sequence[int]) -> list[Row]:
+        pairs = zip(ids, self.records.read(ids), strict=True)
+        return [Row(i, as_text(record.get(self.text), "text"), self.describe(record)) for i, record in pairs]
+
+
+def open_texts(data: Data, folder: Path) -> Texts:
+    return Texts(open_records(data, folder, [*TEXTS, *LABELS]), renamed_columns(data, "text", "label"))
+
+
+def held_texts(texts: Sequence[str], labels: Sequence[object] | None) -> Texts:
+    rows = [{"text": text, "label": label} for text, label in zip(texts, each_label(labels, len(texts)), strict=True)]
+    return Texts(Records(rows, {"text": str, "label": str}), {})

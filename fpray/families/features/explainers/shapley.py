@@ -1,0 +1,117 @@
+"""SHAP without a gradient, by shap's own kernel and tree explainers."""
+
+import warnings
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fpray.families.features.explainers.base import Explainer, OneByOne, Query, probabilities, responses
+from fpray.models.classifier import Classifier
+from fpray.models.device import seeded
+
+ROUNDING = 1e-9
+"""A feature that the model never reads gets a score below this share of the largest, of either sign."""
+
+
+def _denoised(scores: Tensor) -> Tensor:
+    return scores.where(~(scores.abs() <= ROUNDING * scores.abs().amax(-1, keepdim=True)), 0)
+
+
+class KernelShap(OneByOne):
+    """A table's probability, against its background rows. Otherwise the logit, against the baseline."""
+
+    needs_gradient = False
+
+    def passes(self, n_features: int) -> int:
+        rows = self.settings.background if self.settings.features == "columns" else 1
+        return min(2 ** min(n_features, 30), self.settings.samples + 2 * n_features) * rows
+
+    def check(self, query: Query) -> None:
+        """Its scores add up by construction, and are finite where the model's outputs are."""
+
+    def score(self, query: Query) -> Tensor:
+        from shap import KernelExplainer
+
+        finite = True
+
+        def outputs(rows: NDArray[Any]) -> NDArray[Any]:
+            nonlocal finite
+            if self.settings.features == "columns":
+                found = probabilities(self.model.logits(query.cut.x.new_tensor(rows)[:, None]))[:, int(query.target)]
+            else:
+                found = responses(self.model, query, rows > 0, Tensor.cpu)
+            finite &= bool(found.isfinite().all())
+            return found.nan_to_num(0, 0, 0).numpy()
+
+        if self.settings.features == "columns":
+            x, background = (
+                t[:, 0].cpu().double().numpy() for t in (query.x, self.given.backgrounds[self.settings.background])
+            )
+        else:
+            x, background = query.masks.cpu().double().numpy(), np.zeros(query.masks.shape)
+        count = self.settings.samples + 2 * query.cut.width
+        with seeded(query.seeds[0]), warnings.catch_warnings(action="ignore"):
+            # By default it would keep ten features, and set the other scores to zero.
+            values = KernelExplainer(outputs, background).shap_values(x[0], nsamples=count, l1_reg=False, silent=True)
+        return _denoised(torch.from_numpy(values).flatten()) * (1 if finite else torch.nan)
+
+
+class TreeShap(Explainer):
+    """Exact, against the background rows. It explains what the trees add up: a forest's probability, or log-odds."""
+
+    needs_gradient = False
+
+    @cached_property
+    def library(self) -> Any:
+        background = self.given.backgrounds[self.settings.background][:, 0].cpu().numpy()
+        return tree_explainer(self.model, background)
+
+    def check(self, query: Query) -> None:
+        if not suits_trees(self.model, query.x[:, 0].cpu().numpy()):
+            self.refuse("can't read this model as trees that give its outputs", "Use `algorithm: kernel`.")
+
+    def scores(self, query: Query) -> Tensor:
+        values = torch.from_numpy(
+            _by_class(self.library.shap_values(query.x[:, 0].cpu().numpy(), check_additivity=False))
+        )
+        return _denoised(values[torch.arange(len(values)), :, query.target.cpu()])
+
+
+def tree_explainer(model: Classifier, background: NDArray[Any]) -> Any:
+    from shap import TreeExplainer, maskers
+
+    net: Any = model.net
+    return TreeExplainer(
+        net.estimator(), maskers.Independent(background, len(background)), feature_perturbation="interventional"
+    )
+
+
+def _by_class(values: NDArray[Any]) -> NDArray[Any]:
+    """A booster of two classes has one output: the log-odds of the second."""
+    return values if values.ndim == 3 else np.stack([-values, values], 2)
+
+
+def suits_trees(model: Classifier, rows: NDArray[Any]) -> bool:
+    """Do the tree explainer's scores add up to what the model really predicts? With categorical splits they don't."""
+    net: Any = model.net
+    if (
+        not hasattr(net, "estimator")
+        or any(model.inputs.texts)
+        or np.any(getattr(net.estimator(), "is_categorical_", False))
+    ):
+        return False
+    typical = model.inputs.typical[None]
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            explainer = tree_explainer(model, typical)
+            values = explainer.shap_values(rows, check_additivity=False)
+    except Exception:  # shap has no single way to say that it doesn't know a model.
+        return False
+    raw = torch.from_numpy(values.sum(1) + explainer.expected_value).double()
+    raw = raw if raw.ndim == 2 else torch.stack([0 * raw, raw], 1)
+    truth = probabilities(model.logits(torch.from_numpy(rows)[:, None]))
+    return any(torch.allclose(found, truth, atol=1e-4) for found in (raw, raw.softmax(1)))

@@ -1,0 +1,1 @@
+"""Images, text and tables: three ways to cut and mask an input."""

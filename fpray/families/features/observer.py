@@ -1,0 +1,73 @@
+"""What the model makes of each state, and whether the job's properties hold there."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from fpray.families.features.media.base import Medium
+from fpray.families.features.properties import NONE_FOUND, REFUTED, Robust, Stable
+from fpray.families.features.surroundings import counterexample, stability
+from fpray.families.features.system import Mask, Masking
+from fpray.models.classifier import Classifier
+from fpray.recursion import properties
+from fpray.recursion.properties import Custom, Property, classified
+from fpray.recursion.verdict import jaccard
+from fpray.work import Record
+
+
+@dataclass(frozen=True)
+class Observer:
+    model: Classifier
+    medium: Medium
+    properties: Sequence[Property]
+
+    def paths(self, system: Masking, paths: Sequence[Sequence[Mask]]) -> list[list[Record]]:
+        """The steps of every row's path, from one pass over all their states."""
+        seen = iter(
+            self.see(system, [row for row, path in enumerate(paths) for _ in path], [m for p in paths for m in p])
+        )
+        found = [[next(seen) for _ in path] for path in paths]
+        for row, (steps, target) in enumerate(zip(found, system.target.tolist(), strict=True)):
+            # Step 0 is the target by definition, even where a tie could round the other way.
+            steps[0]["prediction"] = target
+            for k, step in enumerate(steps):
+                size = step["size"]
+                step["step"], step["jaccard_first"] = k, jaccard(size, size, steps[0]["size"])
+                step["jaccard_previous"] = jaccard(size, size, steps[k - 1]["size"]) if k else None
+            self.test(system, row, steps, steps[0])
+        return found
+
+    def see(self, system: Masking, rows: Sequence[int], masks: Sequence[Mask]) -> list[Record]:
+        """A record for each of these masks of these rows."""
+        if not rows:
+            return []
+        index, stacked, size = torch.tensor(rows), np.stack(masks), self.model.batch_size
+        batches = zip(index.split(size), torch.from_numpy(stacked).split(size), strict=True)
+        logits = torch.cat([self.model.logits(system.cut[r].support(m)) for r, m in batches]).cpu().numpy()
+        records = classified(logits, system.target[index].tolist(), [system.labels[row] for row in rows])
+        shares, widths = self.medium.shares(system.cut).numpy(), system.cut.n_features.tolist()
+        for record, row, mask, size, own in zip(records, rows, masks, stacked.sum(1).tolist(), logits, strict=True):
+            share = float(shares[row] @ mask[: shares.shape[1]])
+            record |= {"size": size, "kept_share": share, "mask": mask[: widths[row]], "logits": own}
+        return records
+
+    def test(self, system: Masking, row: int, steps: Sequence[Record], first: Record) -> None:
+        """Add the properties' results to states of one row."""
+        for wanted in self.properties:
+            for step in steps if isinstance(wanted, Robust | Stable | Custom) else ():
+                if step["prediction"] is not None:
+                    step |= self._look_closer(system, row, step, wanted)
+        properties.test(self.properties, steps, first)
+
+    def _look_closer(self, system: Masking, row: int, step: Record, wanted: Property) -> Record:
+        mask = step["mask"]
+        x = system.cut[row : row + 1].support(torch.from_numpy(mask)[None])
+        if isinstance(wanted, Robust):
+            room, stream = self.medium.room(self.model, x), system.stream(row, "robust", mask)
+            other = counterexample(self.model, x, step["prediction"], room, wanted, stream)
+            return {"robustness": NONE_FOUND if other is None else REFUTED, "counterexample_class": other}
+        if isinstance(wanted, Stable):
+            return {"stability": stability(system, row, mask, self.medium.room(self.model, x), wanted)}
+        return {"input": self.medium.natural(self.model, system.inputs[row], x[0], mask)}
