@@ -80,7 +80,10 @@ class Classifier:
 
     @cached_property
     def batch_size(self) -> int:
-        return max(8, min(4096, ACTIVATIONS_PER_BATCH["cpu" if self.device == "cpu" else "cuda"] // self.activations))
+        fitting = ACTIVATIONS_PER_BATCH["cpu" if self.device == "cpu" else "cuda"] // self.activations
+        # Weights too large for any cache are read once a batch, so a batch should outweigh them.
+        outweighing = 2 * sum(weight.numel() for weight in self.net.parameters()) // self.activations
+        return min(4096, max(8, fitting, min(128, outweighing)))
 
     @cached_property
     def forward_only(self) -> nn.Module:
