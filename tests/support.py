@@ -17,9 +17,12 @@ import pytest
 import torch
 from PIL import Image
 from safetensors.torch import load_file
+from torch import nn
 
 import fpray.demo
 from fpray.cli import main
+from fpray.families.features.explainers.base import Query
+from fpray.job.validate import validate
 from fpray.models.architectures import small_cnn
 
 ROOT = Path(__file__).parents[1]
@@ -107,3 +110,31 @@ def wait_for(condition, seconds=180):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.05)
     return found
+
+
+def linear(weights, bias=(0.0, -100.0)):
+    """Class 0's logit is `weights` times the pixels; class 1's is constant."""
+    layer = nn.Linear(len(weights), 2)
+    layer.weight.data, layer.bias.data = torch.tensor([weights, [0.0] * len(weights)]), torch.tensor(bias)
+    return nn.Sequential(nn.Flatten(), layer)
+
+
+def first_system(model, inputs, explainer, rows, **settings):
+    """The experiment's recursion on some inputs, before its first step."""
+    raw = {"kind": "features", "data": {"source": "-"}, "model": {"source": "-", **settings}, "explainer": explainer}
+    plan = validate(raw, training=False).plan_in_memory(model, inputs, None)
+    ((_, system),) = plan.start(plan.load("cpu")).systems(plan.source.read(rows), {"traces": []})
+    return system
+
+
+def scores(net, x, explainer, thin=True, **model):
+    """The scores of a state in mid-recursion, for a class that is not always the predicted one."""
+    system = first_system(net, x, explainer, range(len(x)), **model)
+    live = system.cut.live()
+    masks = live & (torch.rand(live.shape, generator=torch.Generator().manual_seed(0)) < 0.8 + (not thin))
+    return system.explainer.scores(Query(system.cut, masks, torch.arange(len(x)) % 3, range(7, 7 + len(x))))
+
+
+def assert_close(found, expected, tolerance=1e-4):
+    assert expected.abs().amax(1).min() > 0
+    assert ((found - expected).abs().amax(1) <= tolerance * expected.abs().amax(1)).all()

@@ -3,30 +3,13 @@
 import numpy as np
 import pytest
 import torch
-from support import demo_net, images
+from support import assert_close, demo_net, images, scores
 from torch import nn
 
 import fpray
-from fpray.families.features.explainers import EXPLAINERS
-from fpray.families.features.explainers.base import Query
-from fpray.job.validate import validate
+from fpray.families.features.explainers.registry import REFERENCE, TUNED
 
 SIGNED = {"mean": 0.3, "std": 0.4}
-
-
-def scores(net, x, explainer, thin=True, **model):
-    """The scores of a state in mid-recursion, for a class that is not always the predicted one."""
-    raw = {"kind": "features", "data": {"source": "-"}, "model": {"source": "-", **model}, "explainer": explainer}
-    plan = validate(raw, training=False).plan_in_memory(net, x, None)
-    experiment = plan.start(plan.load("cpu"))
-    cut = experiment.cut(list(x.numpy()))
-    masks = cut.live() & (torch.rand(cut.live().shape, generator=torch.Generator().manual_seed(0)) < 0.8 + (not thin))
-    return experiment.explainer.scores(Query(cut, masks, torch.arange(len(x)) % 3, range(7, 7 + len(x))))
-
-
-def assert_close(found, expected, tolerance=1e-4):
-    assert expected.abs().amax(1).min() > 0
-    assert ((found - expected).abs().amax(1) <= tolerance * expected.abs().amax(1)).all()
 
 
 @pytest.mark.parametrize(
@@ -49,12 +32,12 @@ def assert_close(found, expected, tolerance=1e-4):
     ids=str,
 )
 def test_tuned_and_reference_give_the_same_scores(explainer, model):
-    assert len(set(EXPLAINERS[explainer["name"]].values())) == 2
+    assert TUNED[explainer["name"]] is not REFERENCE[explainer["name"]]
     x = images(3)
     if "normalize" in model:
         # A flat background that isn't zero makes ties in max pooling, which rounding breaks either way.
         x = 0.9 * x + 0.1 * torch.rand(x.shape, generator=torch.Generator().manual_seed(0))
-    tuned, reference = (scores(demo_net(), x, explainer | {"engine": e}, **model) for e in EXPLAINERS["lime"])
+    tuned, reference = (scores(demo_net(), x, explainer | {"engine": e}, **model) for e in ("tuned", "reference"))
     # In float32 a unit at the very edge of its ReLU, in one of 200 samples, can fall either way.
     assert_close(tuned, reference, 1e-2 if explainer == {"name": "shap"} else 1e-4)
 

@@ -10,13 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from scipy.ndimage import gaussian_filter
-from support import demo_net, images, job, records
+from support import demo_net, images, job, linear, records
 from torch import nn
 
 import fpray
 from fpray.families.features.keep import keep_above_mean, keep_mass
 from fpray.models.architectures import small_cnn
-from fpray.models.shortcuts import forward_only
+from fpray.models.shortcuts import as_chain
 
 
 class Flat(nn.Module):
@@ -55,13 +55,6 @@ def test_a_run_gives_the_masks_of_the_papers_loop(ray_cluster, tmp_path):
         fpray.trace(demo_net(), images(100), "lrp").sql("SELECT input_id, mask, prediction FROM steps").fetchall()
     )
     assert len({step[0] for step in in_float32 if step not in expected}) <= 1
-
-
-def linear(weights, bias=(0.0, -100.0)):
-    """Class 0's logit is `weights` times the pixels; class 1's is constant."""
-    layer = nn.Linear(len(weights), 2)
-    layer.weight.data, layer.bias.data = torch.tensor([weights, [0.0] * len(weights)]), torch.tensor(bias)
-    return nn.Sequential(nn.Flatten(), layer)
 
 
 @pytest.mark.parametrize("explainer", ["lrp", "integrated-gradients", {"name": "lime", "features": "pixels"}], ids=str)
@@ -183,7 +176,7 @@ class Dropping(nn.Module):
     [
         (nn.Sequential(demo_net(), Dropping()), "changes from call to call"),
         (nn.Sequential(nn.BatchNorm2d(1, track_running_stats=False), demo_net()), "rest of the batch"),
-        (nn.Sequential(demo_net(), nn.Softmax(1)), "softmax"),
+        (nn.Sequential(demo_net(), nn.Sigmoid()), "sigmoid"),
         (nn.Sequential(nn.Flatten(), nn.Linear(784, 1)), "two classes or more"),
         (nn.Sequential(nn.Flatten(), nn.Linear(100, 2)), "model.input_shape"),
         (nn.Sequential(demo_net(), Squeezing()), "squeeze"),
@@ -197,9 +190,19 @@ def test_a_model_that_would_give_wrong_numbers_is_refused(net, cause):
 
 
 @pytest.mark.parametrize("size", [(28, 28), (9, 14)])
-def test_the_forward_only_network_gives_the_very_same_logits(size):
-    net, x = small_cnn((3, *size), 4), torch.randn(5, 3, *size)
-    assert len(forward_only(net)[0]) < len(net[0]) and torch.equal(forward_only(net)(x), net(x))
+def test_the_shortcuts_give_torchs_own_logits_and_gradients(size):
+    torch.manual_seed(0)
+    net, x, target = (
+        small_cnn((3, *size), 4).double().requires_grad_(False),
+        torch.randn(5, 3, *size).double(),
+        torch.arange(5) % 4,
+    )
+    x[:, :, :6] = 0  # Ties in the pooling must fall as torch's do.
+    chain, logits = as_chain(net), net(given := x.clone().requires_grad_())
+    expected = torch.autograd.grad(logits[range(5), target].sum(), given)[0], logits, logits
+    torch.testing.assert_close((*chain.gradients(x, target), chain.logits(x)), expected)
+    net[0][3].register_forward_hook(lambda *_: None)
+    assert as_chain(net) is as_chain(nn.Sequential(nn.ReLU())) is as_chain(nn.Conv2d(1, 1, 3, stride=2)) is None
 
 
 def test_z_plus_does_not_hang_on_the_sign_of_the_logit():

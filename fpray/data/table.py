@@ -1,7 +1,9 @@
 """Named columns as one array of floats, in which a category is its number and a missing value is NaN."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -89,6 +91,11 @@ class Table(Labelled):
         frame = pd.DataFrame(self.values).replace([np.inf, -np.inf], np.nan)
         typical = np.where(kinds, frame.mode().iloc[0], frame.median())
         self.layout = Layout(names, kinds, texts, typical, np.where(kinds, 0, frame.std(ddof=0)))
+
+    @cached_property
+    def digest(self) -> str:
+        """Of all rows, since the baseline and the bins come from them whatever the limit."""
+        return hashlib.sha256(np.nan_to_num(self.values, nan=-np.pi).tobytes() + repr(self.layout).encode()).hexdigest()
 
     def read(self, ids: Sequence[int]) -> list[Row]:
         pairs = zip(ids, self.records.read(ids), strict=True)

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -19,7 +19,7 @@ from fpray.models.fingerprint import fingerprint
 from fpray.models.folder import load_weights, read_card
 from fpray.models.outputs import checked, close
 from fpray.models.settings import ImageModel, Normalize, locate_model
-from fpray.models.shortcuts import forward_only
+from fpray.models.shortcuts import Chain, as_chain
 from fpray.work import Failure
 
 S = TypeVar("S", bound=ImageModel)
@@ -85,28 +85,42 @@ class Classifier:
         outweighing = 2 * sum(weight.numel() for weight in self.net.parameters()) // self.activations
         return min(4096, max(8, fitting, min(128, outweighing)))
 
+    @property
+    def dtype_name(self) -> str:
+        return str(self.dtype).removeprefix("torch.")
+
     @cached_property
-    def forward_only(self) -> nn.Module:
-        return forward_only(self.net)
+    def chain(self) -> Chain | None:
+        return as_chain(self.net) if self.device == "cpu" else None
 
     def to(self, device: str) -> Self:
         prepare(device)
         return replace(self, net=self.net.to(device), device=device)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "chain"}
+
     @torch.no_grad()
     def logits(self, x: Tensor) -> Tensor:
         # A copy, as a network may well change its input in place.
-        return torch.cat([self.forward_only(batch.clone()) for batch in x.split(self.batch_size)])
+        forward = self.chain.logits if self.chain else lambda batch: self.net(batch.clone())
+        return torch.cat([forward(batch) for batch in x.split(self.batch_size)])
 
-    @torch.enable_grad()
     def gradients(self, x: Tensor, target: Tensor, forward: Any = None) -> Tensor:
         """Of each row's target logit, with respect to that row."""
-        found = []
-        for batch, classes in zip(x.split(self.batch_size), target.split(self.batch_size), strict=True):
-            batch = batch.detach().requires_grad_()
-            logits = (forward or self.net)(batch.clone())
-            found.append(torch.autograd.grad(logits.gather(1, classes[:, None]).sum(), batch)[0])
-        return torch.cat(found)
+        return self.differentiate(x, target, forward)[0]
+
+    def differentiate(self, x: Tensor, target: Tensor, forward: Any = None) -> tuple[Tensor, Tensor]:
+        """The gradients, and the logits that came up on the way."""
+        way = self.chain.gradients if self.chain and not forward else partial(_by_autograd, forward or self.net)
+        gradients, logits = zip(*map(way, x.split(self.batch_size), target.split(self.batch_size)), strict=True)
+        return torch.cat(gradients), torch.cat(logits)
+
+
+@torch.enable_grad()
+def _by_autograd(forward: Any, x: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    logits = forward((x := x.detach().requires_grad_()).clone())
+    return torch.autograd.grad(logits.gather(1, target[:, None]).sum(), x)[0], logits.detach()
 
 
 def load_trained(settings: S, folder: Path, architectures: dict[str, Any], *sizes: str) -> tuple[nn.Module, S]:

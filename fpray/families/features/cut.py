@@ -1,6 +1,6 @@
 """Inputs cut into features, and the support function that blanks the ones left out."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
@@ -26,16 +26,28 @@ class Cut:
         return cls(x, baseline, segments, segments.flatten(1).amax(1) + 1)
 
     def __getitem__(self, rows: Tensor | slice) -> Self:
-        return replace(self, **{field.name: getattr(self, field.name)[rows] for field in fields(self)})
+        n_features = self.n_features[rows]
+        # What all inputs share is a view, and stays one.
+        own = (
+            t[rows] if t.stride(0) else t[:1].expand(len(n_features), *t.shape[1:])
+            for t in (self.x, self.baseline, self.segments)
+        )
+        return type(self)(*own, n_features)  # type: ignore[call-arg]
 
     @cached_property
     def width(self) -> int:
         return int(self.n_features.max())
 
+    @cached_property
+    def finest(self) -> bool:
+        """Is every place a feature of its own?"""
+        return int(self.n_features.min()) == self.segments[0].numel()
+
     def spread(self, masks: Tensor) -> Tensor:
         """From (rows, features) to (rows, 1, *places)."""
-        kept = masks.to(self.x.device).gather(1, self.segments.flatten(1).expand(len(masks), -1))
-        return kept.view(-1, 1, *self.segments.shape[1:])
+        kept = masks.to(self.x.device)
+        kept = kept if self.finest else kept.gather(1, self.segments.flatten(1).expand(len(masks), -1))
+        return kept.reshape(-1, 1, *self.segments.shape[1:])
 
     def support(self, masks: Tensor) -> Tensor:
         """The paper's s(x, I), for a mask per input, or for many masks of a single input."""
@@ -44,7 +56,9 @@ class Cut:
     def pool(self, scores: Tensor) -> Tensor:
         """From a score for each channel of each place to their sum in each feature, on the CPU."""
         # On a GPU the order of these additions, and with it a sign near zero, would vary between runs.
-        places = scores.detach().sum(1).flatten(1).to("cpu", torch.float64)
+        places = (scores.sum(1) if scores.shape[1] > 1 else scores).detach().flatten(1).to("cpu", torch.float64)
+        if self.finest:
+            return places
         return places.new_zeros(len(places), self.width).scatter_add_(1, self.segments.flatten(1).cpu(), places)
 
     def live(self) -> Tensor:

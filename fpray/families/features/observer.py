@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from fpray.families.features.media.base import Medium
 from fpray.families.features.properties import NONE_FOUND, REFUTED, Robust, Stable
@@ -43,15 +45,26 @@ class Observer:
         """A record for each of these masks of these rows."""
         if not rows:
             return []
-        index, stacked, size = torch.tensor(rows), np.stack(masks), self.model.batch_size
-        batches = zip(index.split(size), torch.from_numpy(stacked).split(size), strict=True)
-        logits = torch.cat([self.model.logits(system.cut[r].support(m)) for r, m in batches]).cpu().numpy()
-        records = classified(logits, system.target[index].tolist(), [system.labels[row] for row in rows])
+        logits, stacked = self._logits(system, rows, masks), np.stack(masks)
+        records = classified(logits, system.target[list(rows)].tolist(), [system.labels[row] for row in rows])
         shares, widths = self.medium.shares(system.cut).numpy(), system.cut.n_features.tolist()
-        for record, row, mask, size, own in zip(records, rows, masks, stacked.sum(1).tolist(), logits, strict=True):
-            share = float(shares[row] @ mask[: shares.shape[1]])
-            record |= {"size": size, "kept_share": share, "mask": mask[: widths[row]], "logits": own}
+        kept = np.einsum("ij,ij->i", shares[list(rows)], stacked[:, : shares.shape[1]]).tolist()
+        facts = zip(records, rows, masks, np.count_nonzero(stacked, axis=1).tolist(), kept, logits, strict=True)
+        for record, row, mask, size, share, own in facts:
+            record.update(size=size, kept_share=share, mask=mask[: widths[row]], logits=own)
         return records
+
+    def _logits(self, system: Masking, rows: Sequence[int], masks: Sequence[Mask]) -> NDArray[Any]:
+        found = [system.logits.get((row, mask.tobytes())) for row, mask in zip(rows, masks, strict=True)]
+        missing = [i for i, logits in enumerate(found) if logits is None]
+        for start in range(0, len(missing), self.model.batch_size):
+            some = missing[start : start + self.model.batch_size]
+            x = system.cut[torch.tensor([rows[i] for i in some])].support(
+                torch.from_numpy(np.stack([masks[i] for i in some]))
+            )
+            for i, logits in zip(some, self.model.logits(x).cpu().numpy(), strict=True):
+                found[i] = logits
+        return np.array(found)
 
     def test(self, system: Masking, row: int, steps: Sequence[Record], first: Record) -> None:
         """Add the properties' results to states of one row."""

@@ -34,7 +34,8 @@ def plan_objects(job: FeaturesJob, model: Any, inputs: Any, labels: Any) -> Plan
 
 def _plan(job: FeaturesJob, opened: Opened, workspace: Workspace) -> Plan:
     model, source = opened.model, opened.source
-    rows = source.values[sample_ids(len(source), 32, 0, "probe")] if hasattr(source, "values") else None
+    table: Any = source if hasattr(source, "layout") else None
+    rows = table and table.values[sample_ids(len(source), 32, 0, "probe")]
     explainer: Any = resolve(opened.medium.resolve(job.explainer, model), model, rows)
     job, ids = replace(job, model=opened.settings, explainer=explainer), range(len(source))[: job.data.limit]
     found = workspace.once((source, ids), lambda: survey(source.scan(ids)))
@@ -42,6 +43,7 @@ def _plan(job: FeaturesJob, opened: Opened, workspace: Workspace) -> Plan:
     properties.check_labels(job.properties, found.unlabelled, model.n_classes)
     wanted, digests = properties.fetch(job.properties, workspace.folder)
     digests |= {"data": f"{found.digest}{source.classes or ''}", "model": model.digest}
+    digests |= {"whole table": table.digest} if table else {}
 
     def draw(count: int, purpose: str) -> list[Any]:
         # From the whole source, so that an input's trace is the same under any `limit`.
@@ -86,6 +88,6 @@ def _plan(job: FeaturesJob, opened: Opened, workspace: Workspace) -> Plan:
         start=start,
         probe=model.probe,
         columns={name: COLUMNS.get(name, {}) | added.get(name, {}) for name in COLUMNS | added},
-        facts={"explainer": title, "dtype": str(model.dtype).removeprefix("torch."), "classes": model.classes},
+        facts={"explainer": title, "dtype": model.dtype_name, "classes": model.classes},
         seconds=seconds,
     )

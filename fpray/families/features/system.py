@@ -35,6 +35,8 @@ class Masking(System[Mask]):
     labels: Sequence[int | None]
     memory: dict[Any, Any] = field(default_factory=dict, init=False)
     """The explainer's. A changed copy of the system starts without."""
+    logits: dict[tuple[int, bytes], NDArray[Any]] = field(default_factory=dict, init=False)
+    """By row and mask, those that the explainer has had to compute."""
 
     def of(self, rows: Sequence[int]) -> Self:
         index = torch.tensor(rows, dtype=torch.int64)
@@ -54,7 +56,11 @@ class Masking(System[Mask]):
         index = torch.tensor([rows[i] for i in asked])
         cut, live = self.cut[index], torch.from_numpy(np.stack([states[i] for i in asked]))
         seeds = [self.seeds[rows[i]] for i in asked]
-        scores = self.explainer.scores(Query(cut, live.to(cut.x.device), self.target[index], seeds, self.memory))
+        scores = self.explainer.scores(
+            query := Query(cut, live.to(cut.x.device), self.target[index], seeds, self.memory)
+        )
+        for logits in query.logits[:1]:
+            self.logits.update(zip(((rows[i], states[i].tobytes()) for i in asked), logits.cpu().numpy(), strict=True))
         live[:, : cut.width] = keep(scores, live[:, : cut.width], cut.n_features.cpu(), self.explainer.settings)
         # NaN is not above zero: unchecked, it would pass for convergence to the empty mask.
         for i, mask, finite in zip(asked, live.numpy(), scores.isfinite().all(1).tolist(), strict=True):

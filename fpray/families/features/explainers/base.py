@@ -28,6 +28,8 @@ class Query:
     """One for each input and the same at every step, which makes a sampling explainer a function."""
     memory: dict[Any, Any] = field(default_factory=dict)
     """By seed, what an explainer cares to remember from an input's previous step."""
+    logits: list[Tensor] = field(default_factory=list)
+    """Where an explainer whose work includes the model's logits for the whole batch may leave them."""
 
     @property
     def x(self) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from fpray.errors import JobError, describe
 from fpray.families.features.explainers.base import Explainer, OneByOne, Query
-from fpray.families.features.explainers.rules import NEGLIGIBLE, SUMS, NoRule, Rules
+from fpray.families.features.explainers.rules import ACTIVATIONS, NEGLIGIBLE, SUMS, NoRule, Rules
 
 
 def _signed(scores: Tensor, logits: Tensor, rule: str) -> Tensor:
@@ -18,22 +18,27 @@ def _signed(scores: Tensor, logits: Tensor, rule: str) -> Tensor:
 
 
 class Lrp(Explainer):
-    residual: bool | None = None
+    operations: set[str] | None = None
 
     def scores(self, query: Query) -> Tensor:
-        x, logits = query.x, []
-        if self.residual is None:
+        x, settings = query.x, self.settings
+        if self.operations is None:
             with Rules("epsilon", 0, None) as probe, torch.enable_grad():
                 self.model.net(x[:1].detach().requires_grad_().clone())
-            self.residual = not probe.seen.isdisjoint(SUMS)
+            self.operations = probe.seen
+        residual = not self.operations.isdisjoint(SUMS)
 
         def forward(batch: Tensor) -> Tensor:
-            with Rules(self.settings.rule, self.settings.epsilon, self.settings.gamma, bool(self.residual)):
-                logits.append(self.model.net(batch))
-            return logits[-1]
+            with Rules(settings.rule, settings.epsilon, settings.gamma, residual):
+                return self.model.net(batch)
 
-        relevance = query.cut.pool(x * self.model.gradients(x, query.target, forward))
-        return _signed(relevance, torch.cat(logits).gather(1, query.target[:, None]), self.settings.rule)
+        # On a network of ReLUs, the epsilon rule leaves the gradient as it is.
+        plain = (
+            settings.rule == "epsilon" and settings.epsilon <= NEGLIGIBLE and self.operations.isdisjoint(ACTIVATIONS)
+        )
+        gradients, logits = self.model.differentiate(x, query.target, None if plain else forward)
+        query.logits.append(logits)
+        return _signed(query.cut.pool(x * gradients), logits.gather(1, query.target[:, None]), settings.rule)
 
     def promised_sum(self, query: Query) -> Tensor | None:
         """Under the other rules each bias keeps a share, as it does under a larger epsilon."""

@@ -60,39 +60,55 @@ class KernelShap(OneByOne):
         return _denoised(torch.from_numpy(values).flatten()) * (1 if finite else torch.nan)
 
 
+class Trees:
+    """shap's tree explainer, on ranks.
+
+    It rounds thresholds to float32, and a value that lies on one then goes down the wrong branch. A rank can't.
+    """
+
+    def __init__(self, model: Classifier, background: NDArray[Any]) -> None:
+        from shap import TreeExplainer, maskers
+
+        net: Any = model.net
+        masker = maskers.Independent(background, len(background))
+        self.library = TreeExplainer(net.estimator(), masker, feature_perturbation="interventional")
+        trees, self.borders = self.library.model, []
+        for column in range(background.shape[1]):
+            splits = (trees.children_left >= 0) & (trees.features == column)
+            borders, ranks = np.unique(trees.thresholds[splits], return_inverse=True)
+            self.borders.append(borders)
+            trees.thresholds[splits] = ranks + 0.5
+        self.library.data = self.ranked(background)
+
+    def ranked(self, rows: NDArray[Any]) -> NDArray[Any]:
+        columns = zip(self.borders, rows.astype(self.library.model.input_dtype).T, strict=True)
+        return np.where(np.isnan(rows), np.nan, np.stack([np.searchsorted(*pair) for pair in columns], 1))
+
+    def __call__(self, rows: NDArray[Any]) -> NDArray[Any]:
+        """(rows, columns), and then the classes unless it is a booster of two, which has the second's log-odds."""
+        return self.library.shap_values(self.ranked(rows), check_additivity=False)
+
+
 class TreeShap(Explainer):
     """Exact, against the background rows. It explains what the trees add up: a forest's probability, or log-odds."""
 
     needs_gradient = False
 
     @cached_property
-    def library(self) -> Any:
-        background = self.given.backgrounds[self.settings.background][:, 0].cpu().numpy()
-        return tree_explainer(self.model, background)
+    def trees(self) -> Trees:
+        return Trees(self.model, self.given.backgrounds[self.settings.background][:, 0].cpu().numpy())
+
+    def passes(self, n_features: int) -> int:
+        return self.settings.background
 
     def check(self, query: Query) -> None:
         if not suits_trees(self.model, query.x[:, 0].cpu().numpy()):
             self.refuse("can't read this model as trees that give its outputs", "Use `algorithm: kernel`.")
 
     def scores(self, query: Query) -> Tensor:
-        values = torch.from_numpy(
-            _by_class(self.library.shap_values(query.x[:, 0].cpu().numpy(), check_additivity=False))
-        )
+        values = torch.from_numpy(self.trees(query.x[:, 0].cpu().numpy()))
+        values = values if values.ndim == 3 else torch.stack([-values, values], 2)
         return _denoised(values[torch.arange(len(values)), :, query.target.cpu()])
-
-
-def tree_explainer(model: Classifier, background: NDArray[Any]) -> Any:
-    from shap import TreeExplainer, maskers
-
-    net: Any = model.net
-    return TreeExplainer(
-        net.estimator(), maskers.Independent(background, len(background)), feature_perturbation="interventional"
-    )
-
-
-def _by_class(values: NDArray[Any]) -> NDArray[Any]:
-    """A booster of two classes has one output: the log-odds of the second."""
-    return values if values.ndim == 3 else np.stack([-values, values], 2)
 
 
 def suits_trees(model: Classifier, rows: NDArray[Any]) -> bool:
@@ -104,14 +120,13 @@ def suits_trees(model: Classifier, rows: NDArray[Any]) -> bool:
         or np.any(getattr(net.estimator(), "is_categorical_", False))
     ):
         return False
-    typical = model.inputs.typical[None]
+    rows = rows[~np.isinf(rows).any(1)]
     try:
         with warnings.catch_warnings(action="ignore"):
-            explainer = tree_explainer(model, typical)
-            values = explainer.shap_values(rows, check_additivity=False)
+            trees = Trees(model, model.inputs.typical[None])
+            raw = torch.from_numpy(trees(rows).sum(1) + trees.library.expected_value).double()
     except Exception:  # shap has no single way to say that it doesn't know a model.
         return False
-    raw = torch.from_numpy(values.sum(1) + explainer.expected_value).double()
     raw = raw if raw.ndim == 2 else torch.stack([0 * raw, raw], 1)
     truth = probabilities(model.logits(torch.from_numpy(rows)[:, None]))
-    return any(torch.allclose(found, truth, atol=1e-4) for found in (raw, raw.softmax(1)))
+    return any(torch.allclose(found, truth, atol=1e-5) for found in (raw, raw.softmax(1)))

@@ -58,7 +58,7 @@ class Images(Medium):
     def cut(self, model: Classifier, inputs: Sequence[Floats]) -> Cut:
         images = torch.from_numpy(np.stack(inputs)).to(model.device, model.dtype)
         x, zero = model.inputs.normalized(images), self.settings.baseline == "zero"
-        baseline = torch.zeros_like(x) if zero else model.inputs.normalized(self._baseline(images))
+        baseline = x.new_zeros(1).expand_as(x) if zero else model.inputs.normalized(self._baseline(images))
         return Cut.of(x, baseline, self._segments(images))
 
     def _baseline(self, images: Tensor) -> Tensor:

@@ -1,0 +1,81 @@
+"""From a rules job to its plan."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fpray.data.labels import match_labels
+from fpray.data.source import survey
+from fpray.data.table import Table, held_table, open_table
+from fpray.errors import JobError, describe
+from fpray.families.base import Plan, Workspace
+from fpray.families.rules.experiment import COLUMNS, Experiment
+from fpray.families.rules.rule import Population
+from fpray.families.rules.settings import RulesJob
+from fpray.models import usercode
+from fpray.models.classifier import Classifier, copied
+from fpray.models.settings import locate_function
+from fpray.models.tabular import adopt_table
+from fpray.recursion import properties
+from fpray.seeds import sample_ids
+
+POPULATION, SHARD = 10_000, 16
+
+
+def plan_files(job: RulesJob, workspace: Workspace) -> Plan:
+    def load() -> tuple[Classifier, Table]:
+        given, code = usercode.build(
+            *locate_function(job.model.source, workspace.folder, "model.source"), "model.source"
+        )
+        return adopt_table(given, partial(open_table, job.data, workspace.folder), job.model, code)
+
+    return _plan(job, *workspace.once((job.model, repr(job.data)), load), workspace)
+
+
+def plan_objects(job: RulesJob, model: Any, rows: Any, labels: Any) -> Plan:
+    return _plan(job, *adopt_table(copied(model), partial(held_table, rows, labels), job.model), Workspace())
+
+
+def _plan(job: RulesJob, model: Classifier, table: Table, workspace: Workspace) -> Plan:
+    job = replace(job, model=replace(job.model, columns=table.layout.names, classes=model.classes))
+    found = survey(table.scan(ids := range(len(table))[: job.data.limit]))
+    properties.check_labels(job.properties, found.unlabelled, model.n_classes)
+    wanted, digests = properties.fetch(job.properties, workspace.folder)
+    digests |= {"data": f"{found.digest}{table.classes or ''}", "model": model.digest, "whole table": table.digest}
+    function = None
+    if job.explainer.source:
+        location = locate_function(job.explainer.source, workspace.folder, "explainer.source")
+        function, digests["explainer's code"] = usercode.fetch(*location, "explainer.source")
+
+    rows = table.values[sample_ids(len(table), POPULATION, job.seed, "population")]
+    population = Population(rows[~np.isinf(rows).any(1)])
+    start = partial(Experiment, job=job, population=population, properties=wanted, function=function)
+    _try(start(model), table)
+    return Plan(
+        settings=job,
+        source=match_labels(table, found.labels, model.n_classes, model.classes),
+        n_inputs=len(ids),
+        shard_size=SHARD,
+        digests=digests,
+        load=model.to,
+        start=start,
+        probe=model.probe,
+        columns=COLUMNS | {"steps": COLUMNS["steps"] | properties.columns_of(wanted)},
+        facts={"explainer": job.explainer.source or "anchors", "dtype": model.dtype_name, "classes": model.classes},
+    )
+
+
+def _try(experiment: Experiment, table: Table) -> None:
+    settings = experiment.job.explainer
+    if not settings.source and not experiment.anchors.is_precise(1.0):
+        raise JobError(
+            f"explainer.samples: {settings.samples} can't show a precision of {settings.precision}. Raise it."
+        )
+    try:
+        replace(experiment, job=replace(experiment.job, max_steps=1))(table.read([0]))
+    except JobError:
+        raise
+    except Exception as error:
+        raise JobError(f"On the first row, the model or a function of yours raised {describe(error)}") from error

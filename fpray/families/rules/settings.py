@@ -1,0 +1,49 @@
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from fpray.data.settings import locate_data
+from fpray.families.base import Plan, RecursionJob, Workspace
+from fpray.models.settings import TableModel, locate_function
+from fpray.recursion.properties import OfClassifiers, SamePrediction, check_distinct
+from fpray.settings import Settings, setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ruling(Settings):
+    source: str | None = setting(None, identity=False)
+    """`file.py:function`, to find the rules yourself. By default they are anchors."""
+    precision: float = setting(0.95, gt=0, le=0.99)
+    """The share of the rows that obey a rule which must get its class."""
+    fill: Literal["typical", "draw"] = "typical"
+    """For the columns that a rule leaves open: the median or mode, or one row of the data, drawn for each input."""
+    bins: int = setting(4, ge=2, le=100)
+    """A column of numbers is cut at the borders of so many equal shares of the data."""
+    samples: int = setting(1000, ge=100)
+    """The rows that a precision is measured on. The search ranks its candidates on a fifth as many."""
+    beam: int = setting(2, ge=1)
+    max_conditions: int = setting(6, ge=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RulesJob(RecursionJob):
+    model: TableModel
+    explainer: Ruling = setting(Ruling())
+    properties: tuple[OfClassifiers, ...] = (SamePrediction(),)
+
+    def __post_init__(self) -> None:
+        check_distinct(self.properties)
+
+    def locate(self, folder: Path) -> None:
+        locate_data(self.data.source, folder)
+        locate_function(self.model.source, folder, "model.source")
+
+    def plan(self, workspace: Workspace) -> Plan:
+        from fpray.families.rules.plan import plan_files
+
+        return plan_files(self, workspace)
+
+    def plan_in_memory(self, model: Any, inputs: Any, labels: Any) -> Plan:
+        from fpray.families.rules.plan import plan_objects
+
+        return plan_objects(self, model, inputs, labels)

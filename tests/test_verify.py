@@ -1,0 +1,104 @@
+"""`fpray verify`, the queries across experiments, and a folder as release 0.1.0 wrote it."""
+
+import json
+import shutil
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from scipy.stats import norm
+from support import ROOT, command, job, records
+
+import fpray
+
+SWEEP = job(12, sweep={"explainer": [{"name": "lrp"}, {"name": "lime", "samples": 40}]})
+
+
+@pytest.fixture(scope="module")
+def run(ray_cluster, tmp_path_factory):
+    return fpray.run(SWEEP, tmp_path_factory.mktemp("run"))
+
+
+def alter(folder, run, table, wanted, change):
+    (key,) = run.sql("SELECT experiment FROM experiments WHERE name = 'lrp'").fetchall()[0]
+    (path,) = (folder / table).glob(f"{key}*")
+    rows = (stored := pq.read_table(path)).to_pylist()
+    change(row := next(filter(wanted, rows)))
+    pq.write_table(pa.Table.from_pylist(rows, stored.schema), path)
+    return row["input_id"]
+
+
+def test_an_honest_run_passes_on_a_sample_and_on_all(run):
+    certified = [row["certified"] * 12 for row in records(run, "summary")]
+    result = command("verify", run.folder, "--all", "--format", "json")
+    assert result.code == 0 and [row["certificates"] for row in json.loads(result.out)] == pytest.approx(certified)
+    assert [row["traces"] for row in fpray.verify(run.folder.root, sample=3).checked] == [3, 3]
+
+
+def test_an_altered_mask_and_an_altered_verdict_are_named(run, tmp_path):
+    def swap(step):  # The size stays, and the class most likely too.
+        kept, gone = step["mask"].index(True), step["mask"].index(False)
+        step["mask"][kept], step["mask"][gone] = False, True
+
+    folder = shutil.copytree(run.folder.root, tmp_path / "run")
+    forged = alter(folder, run, "traces", lambda row: not row["certified"], lambda row: row.update(certified=True))
+    moved = alter(folder, run, "steps", lambda row: row["step"] == 2 and row["input_id"] != forged, swap)
+    result = command("verify", folder, "--format", "json")
+    assert result.code == 1 and "2 of the 24" in result.err and "has changed since it was written" in result.err
+    assert {row["input_id"]: row["problem"] for row in json.loads(result.out)} == {
+        moved: "step 2: mask differs from the replay's in 2 of 784 places",
+        forged: "certified is stored as True, and replays as False",
+    }
+
+
+def test_another_model_or_other_data_is_not_taken_for_the_runs(run):
+    with pytest.raises(fpray.JobError, match="no longer the same: the data had 12 inputs and has 11"):
+        fpray.verify(run.folder.root, job=SWEEP, set={"data.limit": 11})
+
+
+def test_compare_pairs_the_inputs_and_overlaps_patches_with_pixels(run):
+    query = (
+        "FROM traces JOIN steps USING (experiment, input_id) JOIN experiments USING (experiment) WHERE step = n_steps"
+    )
+    ends = records(run, f"SELECT certified, mask, outcome {query} ORDER BY position, input_id")
+    a, b = (np.array([row["certified"] for row in part]) for part in (ends[:12], ends[12:]))
+    overlaps = []
+    for fine, coarse in zip(ends[:12], ends[12:], strict=True):
+        left, right = (
+            np.reshape(fine["mask"], (28, 28)),
+            np.kron(np.reshape(coarse["mask"], (7, 7)), np.ones((4, 4), bool)),
+        )
+        overlaps += [(left & right).sum() / (left | right).sum()] * (
+            fine["outcome"] == coarse["outcome"] == "fixed_point"
+        )
+    p, q = ((a & ~b).sum() + 1) / 14, ((b & ~a).sum() + 1) / 14
+    half = norm.ppf(0.975) * np.sqrt((p + q - (p - q) ** 2) / 14)
+    (row,) = records(run, "compare")
+    found = [row[name] for name in ("difference", "difference_low", "difference_high", "overlap")]
+    assert found == pytest.approx([a.mean() - b.mean(), p - q - half, p - q + half, np.mean(overlaps)])
+
+
+def test_missing_classes_and_where_their_inputs_go(run):
+    traces = records(
+        run, "SELECT name, label, certified, final_prediction FROM traces JOIN experiments USING (experiment)"
+    )
+    covered = {(t["name"], t["label"]) for t in traces if t["certified"] and t["final_prediction"] == t["label"]}
+    expected = {
+        (t["name"], t["label"], t["final_prediction"]) for t in traces if (t["name"], t["label"]) not in covered
+    }
+    assert expected and {(r["name"], r["class"], r["ends_as"]) for r in records(run, "missing-classes")} == expected
+
+
+def test_a_folder_of_the_first_release_opens_resumes_and_verifies(ray_cluster, tmp_path, monkeypatch):
+    folder = shutil.copytree(ROOT / "tests" / "released" / "0.1.0", tmp_path / "run")
+    before = [(row["inputs"], row["certified"]) for row in records(fpray.open(folder), "summary")]
+    assert before == [(4, 0.75), (4, 1), (4, 0.75)] and len(records(fpray.open(folder), "compare")) == 3
+    assert not records(fpray.open(folder), "controls") and not records(fpray.open(folder), "theory")
+    monkeypatch.chdir(ROOT)
+    assert fpray.verify(folder).passed
+
+    explainers = [{"name": "lrp"}, {"name": "lime", "samples": 50}, {"name": "shap", "samples": 10, "background": 5}]
+    resumed = fpray.run(job(4, sweep={"explainer": explainers}), folder)
+    assert [(row["inputs"], row["certified"]) for row in records(resumed, "summary")] == before
+    assert not records(resumed, "controls")  # So nothing ran again.
