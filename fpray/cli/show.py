@@ -5,6 +5,7 @@ from typing import Any
 from fpray.api import Run
 from fpray.cli.output import Format, write, write_records
 from fpray.errors import JobError
+from fpray.report.examples import verdict
 from fpray.text import printable
 
 BULKY = ("experiment", "input_id", "mask", "latents", "latent_values", "top_probabilities", "holds_same_prediction")
@@ -26,21 +27,13 @@ def show_input(run: Run, input_id: int, form: Format) -> None:
         return
 
     for trace in traces:
-        print(printable(f"{trace['name']}: {_verdict(trace)}"))
+        print(
+            printable(f"{trace['name']}: {verdict(trace)}")
+            + ("" if trace["label"] is None else f"; label {trace['label']}")
+        )
         if trace.get("prompt"):
             print(printable(f"prompt: {trace['prompt']}"))
         if own := [step for step in steps if step["experiment"] == trace["experiment"]]:
             filled = [c for c in own[0] if c not in ("name", *BULKY) and any(step[c] is not None for step in own)]
             write(filled, [[step[column] for column in filled] for step in own])
         print()
-
-
-def _verdict(trace: dict[str, Any]) -> str:
-    if trace["error"]:
-        return f"error: {trace['error']}"
-    words = [f"{trace['outcome']} after {trace['n_steps']} steps"]
-    if trace["first_violation"] is not None:
-        words.append(f"first violation at step {trace['first_violation']}")
-    elif trace["preserved"]:
-        words.append("certified" if trace["certified"] else "preserved, but not certified")
-    return ", ".join(words) + ("" if trace["label"] is None else f"; label {trace['label']}")

@@ -1,0 +1,87 @@
+"""Single traces: which to show, and their figures."""
+
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+from typing import NamedTuple
+
+from fpray.pictures import Figure, class_name, literal, of
+from fpray.report.source import Source
+from fpray.work import Record
+
+MOST, MOST_EACH, MOST_EXPERIMENTS = 120, 24, 40
+
+
+class Example(NamedTuple):
+    experiment: Record
+    trace: Record
+    figures: list[Figure]
+
+    @property
+    def title(self) -> str:
+        return f"{self.experiment['name']}, input {self.trace['input_id']}: {verdict(self.trace)}"
+
+    @property
+    def class_name(self) -> str:
+        if self.trace.get("prompt") is not None:
+            return self.trace.get("category") or "no class"
+        return class_name(
+            self.experiment, self.trace["prediction"] if self.trace["label"] is None else self.trace["label"]
+        )
+
+
+def verdict(trace: Record) -> str:
+    if trace["error"]:
+        return f"error: {trace['error']}"
+    period = f" of period {trace['period']}" * (trace["outcome"] == "cycle")
+    words = [f"{trace['outcome']}{period} after {trace['n_steps']} steps"]
+    if trace["first_violation"] is not None:
+        words.append(f"first violation at step {trace['first_violation']}")
+    elif trace["preserved"]:
+        words.append("certified" if trace["certified"] else "preserved, but not certified")
+    return ", ".join(words)
+
+
+def sample_sql(source: Source) -> str:
+    """One of each outcome and verdict first, then of each class, from the inputs whose images the run keeps."""
+    experiments = source.experiments[:MOST_EXPERIMENTS]
+    kept = "(SELECT experiment, input_id, true AS kept FROM samples)" if "samples" in source.tables else None
+    join = f" LEFT JOIN {kept} USING (experiment, input_id)" if kept else ""
+    order = "kept NULLS LAST, input_id" if kept else "input_id"
+    return (
+        "WITH ranked AS (\n"
+        f"  SELECT experiment, input_id,{' kept,' * bool(kept)}\n"
+        f"    row_number() OVER (PARTITION BY experiment, outcome, certified ORDER BY {order}) AS of_its_verdict,\n"
+        f"    row_number() OVER (PARTITION BY experiment, outcome, certified, label ORDER BY {order})\n"
+        "      AS of_its_class\n"
+        f"  FROM traces{join} WHERE {of(experiments)}\n)\n"
+        "SELECT experiment, input_id FROM ranked\n"
+        f"QUALIFY row_number() OVER (PARTITION BY experiment ORDER BY of_its_verdict > 1, {'kept NULLS LAST, ' * bool(kept)}"
+        f"of_its_class, of_its_verdict, input_id) <= {min(MOST_EACH, MOST // len(experiments))}"
+    )
+
+
+def sampled(source: Source) -> Iterator[Example]:
+    """The experiments take turns, so that a page which is cut short has some of each."""
+    chosen = source.query(sample_sql(source))
+    each = [
+        of_inputs(source, e, [r["input_id"] for r in chosen if r["experiment"] == e["experiment"]])
+        for e in source.experiments
+    ]
+    return (example for turn in zip_longest(*each) for example in turn if example)
+
+
+def of_inputs(source: Source, experiment: Record, ids: Sequence[int]) -> Iterator[Example]:
+    if not ids:
+        return
+    own = f"experiment = {literal(experiment['experiment'])}"
+    chosen = f"WHERE {own} AND input_id IN ({', '.join(map(str, ids))})"
+    samples = (
+        {row["input_id"]: row for row in source.query(f"FROM samples {chosen}")} if "samples" in source.tables else {}
+    )
+    steps = source.query(f"FROM steps {chosen} ORDER BY step")
+    for trace in source.query(f"FROM traces {chosen} ORDER BY input_id"):
+        i = trace["input_id"]
+        trace, path = trace | {"sample": samples.get(i)}, [step for step in steps if step["input_id"] == i]
+        figures = source.pictures(experiment).example(source.query, experiment, trace, path) if path else ()
+        sql = f"FROM steps WHERE {own} AND input_id = {i} ORDER BY step"
+        yield Example(experiment, trace, [figure._replace(sql=sql) for figure in figures])

@@ -1,0 +1,126 @@
+"""What every run has to show, whatever its family: the finding, and the figures of all its inputs."""
+
+from collections.abc import Iterator, Sequence
+
+from fpray.pictures import Bars, Figure, Lines, Panel, of, series
+from fpray.report.source import Source
+from fpray.work import Record
+
+PER_CHART, MOST_DRAWN = 6, 12
+"""Experiments. The tables hold them all."""
+
+
+def finding(source: Source) -> str:
+    rows = source.query("summary")
+    rated = sorted((row for row in rows if row["certified"] is not None), key=lambda row: -row["certified"])
+    if not any(row["inputs"] for row in rows):
+        return "No input has finished yet."
+    if all(row["errors"] == row["inputs"] for row in rows):
+        cause = source.query("errors")[0]["error"]
+        return f"Every input is an error, so there is no finding. The commonest cause: {cause}."
+    if not rated or not rated[0]["certified"]:
+        (top,) = source.query(
+            "SELECT outcome, count(*) / sum(count(*)) OVER () AS share FROM traces WHERE error IS NULL "
+            "GROUP BY outcome ORDER BY share DESC, outcome LIMIT 1"
+        )
+        return f"No input is certified; {_percent(top['share'])} of the recursions end as “{top['outcome']}”."
+    best, worst = rated[0], rated[-1]
+    interval = f"95% interval {_percent(best['certified_low'])} to {_percent(best['certified_high'])}"
+    inputs = best["inputs"] - best["errors"]
+    sentence = f"{best['name']} is certified for {_percent(best['certified'])} of {inputs:,} inputs ({interval})"
+    sentence += (
+        "."
+        if worst is best
+        else f", and {worst['name']}, the lowest of {len(rated)}, for {_percent(worst['certified'])}."
+    )
+    return f"{sentence} {best['name']}: {best['conclusion']}" if best["conclusion"] else sentence
+
+
+def _percent(share: float) -> str:
+    """Never 0% or 100% unless it is."""
+    digits = next((d for d in range(7) if share in (0, 1) or 0 < round(100 * share, d) < 100), 7)
+    return f"{100 * share:.{digits}f}%"
+
+
+def summary(source: Source) -> Figure:
+    note = (
+        "preserved: the properties held at every step. certified: they did, and the recursion ended at a fixed point. "
+        "Brackets and ± are 95% intervals. Errors are left out of all rates."
+    )
+    return source.named("summary", "The experiments", note)
+
+
+def figures(source: Source) -> Iterator[Figure]:
+    drawn = [experiment for experiment in source.experiments if experiment["done"] > experiment["errors"]]
+    if not drawn:
+        return
+    if source.query("controls"):
+        yield source.named("controls", "Controls", "met: how often the control got what the real recursion claims.")
+    if 1 < len(source.experiments) <= MOST_DRAWN and source.query("compare"):
+        yield source.named("compare", "On the same inputs")
+    note = f"The charts are of the first {MOST_DRAWN} experiments." * (len(drawn) > MOST_DRAWN)
+    drawn = drawn[:MOST_DRAWN]
+    yield _outcomes(source, drawn)._replace(note=note)
+    for start in range(0, len(drawn), PER_CHART):
+        yield from _by_step(source, drawn[start : start + PER_CHART])
+    for kind in dict.fromkeys(experiment["kind"] for experiment in drawn):
+        own = [experiment for experiment in drawn if experiment["kind"] == kind]
+        module = source.pictures(own[0])
+        yield from (source.named(name, f"The query “{name}”") for name in getattr(module, "QUERIES", ()))
+        yield from module.overview(source.query, own) if hasattr(module, "overview") else ()
+    if source.query("theory"):
+        yield source.named("theory", "Monotonicity and minimality")
+    if any(experiment["classes"] or experiment["kind"] in ("features", "prototypes", "rules") for experiment in drawn):
+        yield source.named("by-class", "By class")
+        if source.query("missing-classes"):
+            yield source.named("missing-classes", "Classes without a certificate")
+
+
+def _outcomes(source: Source, experiments: Sequence[Record]) -> Figure:
+    sql = (
+        "SELECT name, outcome, count(*) / sum(count(*)) OVER (PARTITION BY position) AS share\n"
+        f"FROM traces JOIN experiments USING (experiment) WHERE {of(experiments)}\n"
+        "GROUP BY position, name, outcome ORDER BY position, outcome"
+    )
+    shares: dict[str, dict[str, float]] = {}
+    for row in source.query(sql):
+        shares.setdefault(row["name"], {})[row["outcome"]] = row["share"]
+    return Figure("Outcomes", Bars(shares), sql)
+
+
+def _by_step(source: Source, experiments: Sequence[Record]) -> Iterator[Figure]:
+    ends = (
+        "WITH ends AS (\n"
+        "  SELECT experiment, n_steps, first_violation, count(*) AS n, count(preserved) AS judged,\n"
+        "    sum(final_size) AS total\n"
+        f"  FROM traces WHERE {of(experiments)} AND error IS NULL GROUP BY ALL\n"
+        "), grid AS (SELECT experiment, unnest(range(max(n_steps) + 1)) AS step FROM ends GROUP BY experiment)"
+    )
+    sql = (
+        f"{ends}, counts AS (\n"
+        "  SELECT experiment, step, sum(judged) AS n, sum(if(first_violation <= step, 0, judged)) AS k\n"
+        "  FROM grid JOIN ends USING (experiment) GROUP BY ALL\n)\n"
+        "SELECT name, step, k / n AS holding, wilson(k, n, -1) AS holding_low, wilson(k, n, 1) AS holding_high\n"
+        "FROM counts JOIN experiments USING (experiment) WHERE n > 0 ORDER BY position, step"
+    )
+    if rows := source.query(sql):
+        panel = Panel("step", "share of inputs", series(rows, "step", "holding"), "share")
+        yield Figure(
+            "The properties still hold", Lines([panel]), sql, "With no violation so far. Bands are 95% intervals."
+        )
+    sql = (
+        f"{ends}, running AS (\n"
+        f"  SELECT experiment, step, sum(size) AS sizes FROM steps WHERE {of(experiments)} GROUP BY ALL\n)\n"
+        "SELECT name, step, (any_value(sizes) + sum(if(n_steps < step, total, 0))) / sum(n) AS size\n"
+        "FROM grid JOIN ends USING (experiment) JOIN running USING (experiment, step)\n"
+        "JOIN experiments USING (experiment)\n"
+        "WHERE sizes IS NOT NULL GROUP BY position, name, step ORDER BY position, step"
+    )
+    if rows := source.query(sql):
+        panel = Panel("step", "mean size", series(rows, "step", "size"))
+        yield Figure(
+            "Size against step",
+            Lines([panel]),
+            sql,
+            "Over all inputs: a trace that has ended counts with its last state.",
+        )
