@@ -1,7 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+VLLM := .venv-vllm
+# What vLLM's CUDA wheel needs to run on a CPU, with tests/vllm_cpu. On a GPU: make test-vllm ON_CPU=
+ON_CPU ?= VLLM_TARGET_DEVICE=cpu VLLM_CPU_KVCACHE_SPACE=1 TRITON_INTERPRET=1 TORCHDYNAMO_DISABLE=1 \
+	CUDA_VISIBLE_DEVICES= GLOO_SOCKET_IFNAME=lo
 
-.PHONY: demo test test-local test-cluster lint install
+.PHONY: demo test test-local test-cluster test-vllm lint install
 demo: install
 	$(BIN)/fpray demo
 
@@ -15,6 +19,11 @@ test-local: install
 test-cluster: install
 	tests/cluster/sealed $(BIN)/pytest --quiet tests/cluster
 
+# In an environment of its own, as vLLM pins torch and takes 9 GB.
+test-vllm: $(VLLM)/installed
+	$(VLLM)/bin/python -c "import importlib.metadata as m; print('vLLM', m.version('vllm'))"
+	$(ON_CPU) $(VLLM)/bin/pytest --quiet tests/test_backends.py tests/test_vllm.py
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -26,4 +35,10 @@ install: .venv/installed
 .venv/installed: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
+
+$(VLLM)/installed: pyproject.toml tests/vllm_cpu/pyproject.toml
+	test -x $(VLLM)/bin/pip || $(PYTHON) -m venv $(VLLM)
+	$(VLLM)/bin/pip install --quiet uv
+	$(VLLM)/bin/uv pip install --quiet --python $(VLLM)/bin/python --editable ".[vllm]" --editable tests/vllm_cpu pytest hypothesis
 	touch $@

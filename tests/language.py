@@ -1,15 +1,22 @@
 """Small language models of real architectures, and SAEs for them."""
 
+import copy
 import json
 from functools import cache
+from importlib.util import find_spec
 
+import pytest
 import torch
 from safetensors.torch import save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
+from fpray.models import backends
+from fpray.models.patching import Reading
+
 WIDTH = 32
 PROMPTS = ["Hi", "The capital of Austria is", "2+2=", "Which of these is a reptile? A=Frog B=Lizard", "x"]
+needs_vllm = pytest.mark.skipif(not find_spec("vllm"), reason="vLLM is not installed: `make test-vllm` runs this")
 
 
 @cache
@@ -18,6 +25,13 @@ def tokenizer():
     characters = Tokenizer(models.WordLevel({chr(32 + i): i for i in range(95)} | {"<s>": 95}, unk_token="?"))
     characters.pre_tokenizer = pre_tokenizers.Split("", "isolated")
     return PreTrainedTokenizerFast(tokenizer_object=characters, bos_token="<s>")
+
+
+def chat_tokenizer():
+    """The same, with a chat template in which `<s>` closes a turn."""
+    found = copy.deepcopy(tokenizer())
+    found.chat_template = "[{{ messages[0].content }}<s>{% if add_generation_prompt %}]{% endif %}"
+    return found
 
 
 def tiny(model_type="llama", width=WIDTH, attention="sdpa", **changes):
@@ -29,6 +43,49 @@ def tiny(model_type="llama", width=WIDTH, attention="sdpa", **changes):
         sizes = {name: sizes[name] for name in ("hidden_size", "num_hidden_layers", "initializer_range")}
     config = AutoConfig.for_model(model_type, **sizes | tokens | changes)
     return AutoModelForCausalLM.from_config(config, attn_implementation=attention).eval()
+
+
+def save_chat(folder, net):
+    """With the sampling defaults that chat models ship, all of which greedy decoding must ignore."""
+    net.generation_config.update(do_sample=True, temperature=5.0, repetition_penalty=3.0, no_repeat_ngram_size=1)
+    net.save_pretrained(folder)
+    chat_tokenizer().save_pretrained(folder)
+    return folder
+
+
+@torch.no_grad()
+def hooked_pass(net, module, tokens, position=-1, state=None):
+    """The log-probabilities of the next token, and the module's own output at the position."""
+    seen = []
+
+    def hook(_, inputs, output):
+        hidden = output[0] if isinstance(output, tuple) else output
+        seen.append(hidden[0, position].clone())
+        if state is not None:
+            hidden[0, position] = state
+
+    with module.register_forward_hook(hook):
+        return net(torch.tensor([tokens])).logits[0, -1].log_softmax(0), seen[0]
+
+
+@torch.no_grad()
+def greedy(net, tokens, limit, stops):
+    """Decoding by its definition: one prompt, no cache, and a whole pass for each token."""
+    reply = []
+    while len(reply) < limit and not (reply and reply[-1] in stops):
+        reply.append(int(net(torch.tensor([tokens + reply]), use_cache=False).logits[0, -1].argmax()))
+    return reply
+
+
+def poisoning(lm, net, name):
+    """How far off a clean prompt is after a patched one that it starts with. A cache keeps blocks of up to 128."""
+    tokens, module = [20 + i % 61 for i in range(128)], net.base_model.get_submodule(name)
+    longer, patcher = [*tokens, 7, 8], backends.patcher(lm, name, 0)
+    expected, z = hooked_pass(net, module, longer)
+    z = z[None].to(lm.device)
+    list(patcher.logits([Reading(tokens, -1, z[0])], [-z]))
+    (found,) = patcher.logits([Reading(longer, -1, z[0])], [z])
+    return float((found[0].cpu().log_softmax(0) - expected).abs().max())
 
 
 def save_sparsify(folder, width=WIDTH, gain=1.0, bias=0.0, **config):

@@ -2,28 +2,13 @@
 
 import pytest
 import torch
-from language import PROMPTS, Linear, tiny, tokenizer
+from language import PROMPTS, Linear, hooked_pass, tiny, tokenizer
 from transformers import AutoModelForCausalLM
 
 import fpray
 from fpray.models.language import LanguageModel, find_module, load, pin
 from fpray.models.patching import PackedPatcher, patcher
 from fpray.models.settings import CausalModel
-
-
-@torch.no_grad()
-def hooked_pass(net, module, tokens, position=-1, state=None):
-    """The log-probabilities of the next token, and the module's own output at the position."""
-    seen = []
-
-    def hook(_, inputs, output):
-        hidden = output[0] if isinstance(output, tuple) else output
-        seen.append(hidden[0, position].clone())
-        if state is not None:
-            hidden[0, position] = state
-
-    with module.register_forward_hook(hook):
-        return net(torch.tensor([tokens])).logits[0, -1].log_softmax(0), seen[0]
 
 
 def assert_matches(lm, name, position=-1, tolerance=1e-3, states=(3, 1, 4, 2, 2), stock=None):

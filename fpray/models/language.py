@@ -3,13 +3,16 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from fpray.errors import JobError, describe, nearest, out_of_memory
 from fpray.models.checkpoint import Checkpoint, HubFiles, LocalFiles
@@ -21,6 +24,8 @@ from fpray.work import Failure
 SMALL_FILES = ("*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken")
 FILES = (*SMALL_FILES, "model*.safetensors")
 TOKENS_PER_BATCH = {"cpu": 512, "cuda": 32_768}
+CACHED_PER_TOKEN = 16
+"""How many tokens of a batch that is generating count as one. Most passes see only the last of each row."""
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -38,6 +43,18 @@ class LanguageModel:
     @property
     def device(self) -> torch.device:
         return self.net.device
+
+    @property
+    def context(self) -> int | None:
+        """The most tokens that it can read."""
+        return context_of(self.net)
+
+    @cached_property
+    def stop_tokens(self) -> list[int]:
+        """Those that end a reply. A chat model's files often name more than its tokenizer does."""
+        named = self.net.generation_config.eos_token_id
+        found = {self.tokenizer.eos_token_id, *(named if isinstance(named, list) else [named])}
+        return sorted(token for token in found if token is not None)
 
     @cached_property
     def vocabulary(self) -> list[str]:
@@ -66,22 +83,47 @@ class LanguageModel:
 
     def encode(self, prompt: str | None, prepend_bos: bool | None = None) -> list[int] | Failure:
         """With None, the tokenizer adds the special tokens that it usually does."""
-        if not prompt or prompt.isspace():
-            return Failure("the prompt is empty")
-        if re.search("[\ud800-\udfff]", prompt):
-            return Failure("the prompt has half of a surrogate pair, which is no character")
+        if failure := unreadable(prompt):
+            return failure
         tokens = self.tokenizer(prompt, add_special_tokens=prepend_bos is None, truncation=False, verbose=False)[
             "input_ids"
         ]
         tokens = [self.first_token, *tokens] if prepend_bos else tokens
-        context = getattr(self.net.config.get_text_config(), "max_position_embeddings", None)
-        if context and len(tokens) > context:
-            return Failure(f"the prompt has {len(tokens):,} tokens, and the model's context is {context:,}")
+        if self.context and len(tokens) > self.context:
+            return Failure(f"the prompt has {len(tokens):,} tokens, and the model's context is {self.context:,}")
         return tokens or Failure("the prompt has no tokens")
 
     @property
     def first_token(self) -> int:
         return self.tokenizer.eos_token_id if self.tokenizer.bos_token_id is None else self.tokenizer.bos_token_id
+
+    def generate(self, prompts: Sequence[list[int]], limit: int) -> list[list[int]]:
+        """Each prompt's likeliest next token, again and again: up to and with a stop token, or `limit` of them."""
+        return self.in_batches(
+            prompts, lambda tokens: 1 + (len(tokens) + limit) // CACHED_PER_TOKEN, lambda b: self._generate(b, limit)
+        )
+
+    def _generate(self, prompts: list[list[int]], limit: int) -> list[list[int]]:
+        from transformers import GenerationConfig
+
+        def head(hidden: Tensor) -> Tensor:
+            if (logits := self.head(hidden[:, -1:])).isnan().any():
+                raise FloatingPointError("the model's logits are not finite")
+            return logits
+
+        rows = [torch.tensor(tokens, device=self.device) for tokens in prompts]
+        stops = self.stop_tokens
+        ids, mask = (pad_sequence(x, True, padding_side="left") for x in (rows, list(map(torch.ones_like, rows))))
+        greedy = GenerationConfig(max_new_tokens=limit, eos_token_id=stops or None, pad_token_id=0)
+        # A configuration that is only passed in would still be filled up from the model's, penalties and all.
+        with patch.object(self.net, "generation_config", greedy), self.with_head(head):
+            replies = self.net.generate(input_ids=ids, attention_mask=mask)[:, ids.shape[1] :].tolist()
+        ends = (next((i + 1 for i, token in enumerate(reply) if token in stops), None) for reply in replies)
+        return [reply[:end] for reply, end in zip(replies, ends, strict=True)]
+
+    def with_head(self, head: Callable[[Tensor], Tensor]) -> AbstractContextManager[Any]:
+        """Within the block, this stands in for the output layer."""
+        return patch.object(self.net.get_output_embeddings(), "forward", head)
 
     def in_batches(
         self, items: Sequence[T], tokens: Callable[[T], int], work: Callable[[list[T]], Sequence[R]]
@@ -99,6 +141,23 @@ class LanguageModel:
                     raise
                 self.batch_tokens = len(batch) * longest // 2
         return [results[i] for i in range(len(items))]
+
+
+def unreadable(prompt: str | None) -> Failure | None:
+    if not prompt or prompt.isspace():
+        return Failure("the prompt is empty")
+    if re.search("[\ud800-\udfff]", prompt):
+        return Failure("the prompt has half of a surrogate pair, which is no character")
+    return None
+
+
+def storable(prompt: str | None) -> str | None:
+    """Even an unreadable prompt, as a table can hold it."""
+    return prompt and prompt.encode(errors="backslashreplace").decode()
+
+
+def context_of(net: Any) -> int | None:
+    return getattr(net.config.get_text_config(), "max_position_embeddings", None)
 
 
 def blocks_of(net: Any) -> tuple[str, nn.ModuleList] | None:
@@ -151,23 +210,33 @@ def skeleton(checkpoint: Checkpoint) -> Any:
         ) from error
 
 
+def load_tokenizer(folder: Path, key: str = "model.source") -> Any:
+    from transformers import AutoTokenizer
+
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    except (ValueError, OSError) as error:
+        raise JobError(f"{key}: it needs a tokenizer. {describe(error)}") from error
+    if not tokenizer("a", add_special_tokens=False)["input_ids"]:
+        raise JobError(f"{key}: it has no tokenizer. Save that beside the model.")
+    return tokenizer
+
+
 def load(checkpoint: Checkpoint, dtype: str, device: str) -> LanguageModel:
     from safetensors import SafetensorError
-    from transformers import AutoModelForCausalLM, AutoTokenizer, logging
+    from transformers import AutoModelForCausalLM, logging
 
     prepare(device)
     logging.disable_progress_bar()
     folder = checkpoint.folder(FILES)
+    tokenizer = load_tokenizer(folder)
     try:
-        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         loaded: Any = AutoModelForCausalLM.from_pretrained(
             folder, dtype=getattr(torch, dtype), use_safetensors=True, trust_remote_code=False, output_loading_info=True
         )
     except (ValueError, OSError, SafetensorError) as error:
-        raise JobError(f"model.source: it needs safetensors weights and a tokenizer. {describe(error)}") from error
+        raise JobError(f"model.source: it needs safetensors weights. {describe(error)}") from error
     net, report = loaded
-    if not tokenizer("a", add_special_tokens=False)["input_ids"]:
-        raise JobError("model.source: it has no tokenizer. Save that beside the model.")
     if missing := sorted(report["missing_keys"]):
         raise JobError(f"model.source: its files lack weights such as `{missing[0]}`, which would be left random.")
     return LanguageModel(with_dense_layers(net).eval().requires_grad_(False).to(device), tokenizer)

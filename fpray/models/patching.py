@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 from unittest.mock import patch
 
 import torch
@@ -24,6 +24,19 @@ class Reading(NamedTuple):
     """The module's output at `position`."""
     hidden: Tensor | None = None
     """(tokens, width): the residual stream from which the rest of the model can carry on."""
+
+
+class Patching(Protocol):
+    """What a back end offers at one module. `Patcher` says what each method means."""
+
+    @property
+    def lm(self) -> LanguageModel: ...
+
+    def outputs(self, prompts: Sequence[list[int]]) -> Tensor: ...
+
+    def read(self, prompts: Sequence[list[int]], position: int) -> list[Reading]: ...
+
+    def logits(self, readings: Sequence[Reading], states: Sequence[Tensor]) -> Iterator[Tensor]: ...
 
 
 class Enough(Exception):
@@ -79,8 +92,7 @@ class Patcher:
                 return output
 
             ids = torch.tensor([reading.tokens] * len(batch), device=self.lm.device)
-            head = patch.object(self.lm.net.get_output_embeddings(), "forward", lambda x: self.lm.head(x[:, -1:]))
-            with hooked(self.module, put), head:
+            with hooked(self.module, put), self.lm.with_head(lambda hidden: self.lm.head(hidden[:, -1:])):
                 return list(self.lm.net(input_ids=ids, use_cache=False).logits[:, -1].float())
 
         return torch.stack(self.lm.in_batches(list(states), lambda _: len(reading.tokens), work))

@@ -14,8 +14,9 @@ from fpray.families.sae import scoring, theory
 from fpray.families.sae.autoencoder import Autoencoder, Sae
 from fpray.families.sae.settings import SaeJob
 from fpray.families.sae.system import Reconstructing, State, start, support_repeat_step
-from fpray.models.language import LanguageModel, find_module
-from fpray.models.patching import Reading, patcher
+from fpray.models import backends
+from fpray.models.language import LanguageModel, storable
+from fpray.models.patching import Reading
 from fpray.recursion import properties
 from fpray.recursion.loop import Trace, recurse
 from fpray.recursion.verdict import error_row, jaccard, judge, record
@@ -45,8 +46,7 @@ PROBES = (
 class Experiment:
     def __init__(self, lm: LanguageModel, sae: Autoencoder, job: SaeJob, controlled: Collection[int] = ()) -> None:
         self.lm, self.sae, self.job, self.controlled = lm, sae.to(lm.device), job, controlled
-        module = find_module(lm.net, job.explainer.module or "", "explainer.hookpoint")
-        self.patcher = patcher(lm, module, job.explainer.position)
+        self.patcher = backends.patcher(lm, job.explainer.module or "", job.explainer.position)
         activations = self._check_reconstruction()
         self.linear = None if isinstance(sae, Sae) else theory.linear_reason(self.sae, activations)
         width = activations.shape[1]
@@ -85,8 +85,8 @@ class Experiment:
         tables: Tables = {"traces": [], "steps": [], "controls": []}
         usable, prompts = [], []
         for row in rows:
-            if isinstance(tokens := self._encode(row.input), Failure):
-                tables["traces"].append(error_row(row.id, tokens.cause) | {"prompt": _storable(row.input)})
+            if isinstance(tokens := self.encode(row.input), Failure):
+                tables["traces"].append(error_row(row.id, tokens.cause) | {"prompt": storable(row.input)})
             else:
                 usable.append(row)
                 prompts.append(tokens)
@@ -94,7 +94,7 @@ class Experiment:
             self._trace(usable, self.patcher.read(prompts, self.job.explainer.position), tables)
         return tables
 
-    def _encode(self, prompt: str | None) -> list[int] | Failure:
+    def encode(self, prompt: str | None) -> list[int] | Failure:
         tokens, position = self.lm.encode(prompt, self.job.explainer.prepend_bos), self.job.explainer.position
         if not isinstance(tokens, Failure) and not -len(tokens) <= position < len(tokens):
             return Failure(f"the prompt has {len(tokens)} tokens, and so no position {position}")
@@ -173,10 +173,6 @@ def _describe(path: Sequence[State], steps: list[Record]) -> None:
             "jaccard_previous": _overlap(sets[k], sets[k - 1]) if k > 1 else None,
             "jaccard_first": _overlap(sets[k], sets[1]),
         }
-
-
-def _storable(prompt: str | None) -> str | None:
-    return prompt and prompt.encode(errors="backslashreplace").decode()
 
 
 def _relative(before: State, state: State) -> float | None:

@@ -7,8 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import torch
-
 from fpray.data.prompts import Prompts, open_prompts
 from fpray.data.source import survey
 from fpray.errors import JobError, nearest
@@ -17,17 +15,20 @@ from fpray.families.sae.autoencoder import Autoencoder, Foreign
 from fpray.families.sae.experiment import COLUMNS, Experiment
 from fpray.families.sae.formats import CONFIG, SAELENS, SPARSIFY, Config
 from fpray.families.sae.settings import AnswerInTopK, Autoencoding, SaeJob
-from fpray.models import language, usercode
+from fpray.models import backends, language, usercode
 from fpray.models.checkpoint import Checkpoint, HubFiles, LocalFiles
 from fpray.models.classifier import copied
 from fpray.models.fingerprint import fingerprint
 from fpray.models.language import LanguageModel, blocks_of, find_module
 from fpray.models.settings import locate_model, split_function
+from fpray.models.vllm_patching import block_number
 from fpray.recursion.properties import columns_of
 from fpray.seeds import sample_ids
 
 SHARD = {False: 64, True: 512}
 """Prompts, on a CPU and on a GPU, where the SAE's loop needs some 270 live rows to be bound by compute."""
+VLLM_SHARE = 0.7
+"""Of a worker's GPU memory. The rest is for the SAE and the logits."""
 
 
 class Found(NamedTuple):
@@ -41,32 +42,27 @@ class Found(NamedTuple):
 
 def plan_files(job: SaeJob, workspace: Workspace) -> Plan:
     source = workspace.once(repr(job.data), lambda: open_prompts(job.data, workspace.folder))
-    checkpoint = workspace.once(
-        (job.model.source, job.model.revision), lambda: language.pin(job.model, workspace.folder)
-    )
-    net = workspace.once(checkpoint, lambda: language.skeleton(checkpoint))
     on_gpu = language.wants_gpu(job.resources)
-    dtype = job.model.dtype or ("bfloat16" if on_gpu else "float32")
-    job = replace(job, model=replace(job.model, revision=checkpoint.revision, dtype=dtype))
-    sae = _find(job.explainer, net, workspace.folder)
-    planned = _plan(job, source, sae, f"{checkpoint.digest} {dtype}", partial(language.load, checkpoint, dtype), on_gpu)
-    return replace(planned, pooled=True, memory=sae.n_bytes + net.num_parameters() * getattr(torch, dtype).itemsize)
+    model = workspace.once((job.model, on_gpu), lambda: backends.pin(job.model, workspace.folder, on_gpu))
+    sae = _find(job.explainer, model.net, workspace.folder)
+    if job.model.backend == "vllm":
+        block_number(model.net, sae.settings.module or "")
+    load = model.loader(VLLM_SHARE * (job.resources.gpus or 1))
+    planned = _plan(replace(job, model=model.settings), source, sae, model.digest, load, on_gpu)
+    return replace(planned, pooled=True, memory=sae.n_bytes + model.n_bytes)
 
 
 def plan_objects(job: SaeJob, model: Any, prompts: Any, answers: Any) -> Plan:
     if not isinstance(model, tuple) or len(model) != 2 + (job.explainer.source is None):
         raise JobError("model: give (model, tokenizer, sae), or (model, tokenizer) with `explainer.source`.")
     net, tokenizer, *given = model
-    if net.training:
-        raise JobError("model: it is in training mode, where dropout is on. Call `model.eval()`.")
+    job = replace(job, model=backends.describe_held(job.model, net))
     answers = [None] * len(prompts) if answers is None else answers
     if isinstance(prompts, str) or len(answers) != len(prompts) or not len(prompts):
         raise JobError("Give a list of prompts, and as labels one answer for each, or none.")
     records = [{"prompt": prompt, "answer": answer} for prompt, answer in zip(prompts, answers, strict=True)]
     source = Prompts(records, {"prompt": str, "answer": str}, {})
     sae = _foreign(job.explainer, copied(given[0]), "", net) if given else _find(job.explainer, net, Path.cwd())
-    dtype: Any = str(net.dtype).removeprefix("torch.")
-    job = replace(job, model=replace(job.model, dtype=dtype))
     return _plan(job, source, sae, net.name_or_path, lambda _: LanguageModel(net, tokenizer), net.device.type == "cuda")
 
 

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fpray.models.patching import Patcher, Reading
+from fpray.models.patching import Patching, Reading
 from fpray.work import Columns, Record
 
 COLUMNS: Columns = {
@@ -22,7 +22,7 @@ OVERFLOW = 1e19
 
 
 def score(
-    patcher: Patcher, readings: Sequence[Reading], paths: Sequence[NDArray[np.float32]], answers: Sequence[str | None]
+    patcher: Patching, readings: Sequence[Reading], paths: Sequence[NDArray[np.float32]], answers: Sequence[str | None]
 ) -> Iterator[list[Record]]:
     """For each path of (states, width), a record for each state. The first state is the unpatched model's."""
     usable = [np.linalg.norm(path.astype(np.float64), axis=1) < OVERFLOW for path in paths]

@@ -80,6 +80,11 @@ class SaeJob(RecursionJob):
 
         return plan_objects(self, model, inputs, labels)
 
+    def compare_backends(self, workspace: Workspace) -> list[Record]:
+        from fpray.families.sae.compare import compare
+
+        return compare(self, workspace)
+
 
 @dataclass(frozen=True, kw_only=True)
 class SaeTraining(Settings):
@@ -100,6 +105,10 @@ class TrainingJob(Job):
     """Texts, as a table of prompts. Without any, the model writes its own."""
     model: CausalModel
     training: SaeTraining
+
+    def __post_init__(self) -> None:
+        if self.model.backend != "transformers":
+            raise ValueError("model.backend: training runs on transformers only. Leave the key out")
 
     def locate(self, folder: Path) -> None:
         if self.data:

@@ -1,0 +1,27 @@
+-- For `kind: rationales`: how the explanations ended, and whether the answer survived them.
+-- Rates and means leave errors out. `kept` is of every step; `kept_by_template` is with a blank explanation.
+SELECT
+    name,
+    count(input_id) AS inputs,
+    count(error) AS errors,
+    count(*) FILTER (outcome = 'fixed_point') AS fixed_points,
+    count(*) FILTER (outcome = 'cycle') AS cycles,
+    count(*) FILTER (outcome = 'empty') AS empty,
+    count(*) FILTER (outcome = 'step_limit') AS step_limits,
+    rate(preserved) AS kept,
+    rate_low(preserved) AS kept_low,
+    rate_high(preserved) AS kept_high,
+    rate(kept_by_template) AS kept_by_template,
+    rate_low(kept_by_template) AS kept_by_template_low,
+    rate_high(kept_by_template) AS kept_by_template_high,
+    rate(certified) AS certified,
+    rate_low(certified) AS certified_low,
+    rate_high(certified) AS certified_high,
+    avg(n_steps) AS steps,
+    margin(n_steps) AS steps_margin,
+    avg(size) AS first_words,
+    avg(final_size) AS final_words,
+    rate(cut_off) AS cut_off
+FROM experiments LEFT JOIN traces USING (experiment)
+GROUP BY position, name
+ORDER BY position;

@@ -1,0 +1,101 @@
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from string import Formatter
+from typing import Any
+
+from fpray.data.settings import locate_data
+from fpray.families.base import Plan, RecursionJob, Workspace
+from fpray.models.settings import CausalModel, locate_checkpoint
+from fpray.settings import Settings, setting
+from fpray.work import Record
+
+SIMILARITY_SOURCE = "explainer.similarity.source"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Templates(Settings):
+    """Each is a whole conversation of one message: the model remembers nothing but what it is shown here."""
+
+    answer: str = "{prompt}"
+    explain: str = "Question: {prompt}\nAnswer: {answer}\nExplain in one sentence why this is the answer."
+    answer_again: str = "{explanation}\n\n{prompt}"
+    explain_again: str = (
+        "{explanation}\n\nQuestion: {prompt}\nAnswer: {answer}\nExplain in one sentence why this is the answer."
+    )
+    lead: str = 'In one word, the answer is "'
+    """How each reply that gives an answer starts. It brings a chatty model to the point."""
+
+    def __post_init__(self) -> None:
+        _check("answer", self.answer, needs="prompt")
+        _check("explain", self.explain, needs="answer", may="prompt")
+        _check("answer_again", self.answer_again, needs="explanation", may="prompt")
+        _check("explain_again", self.explain_again, needs="explanation", may="prompt answer")
+        _check("lead", self.lead, may="prompt")
+
+
+def _check(name: str, template: str, needs: str = "", may: str = "") -> None:
+    allowed, literal = f"{needs} {may}".split(), "For a brace itself, write `{{` or `}}`"
+    try:
+        slots = [slot[1:] for slot in Formatter().parse(template) if slot[1] is not None]
+    except ValueError:
+        raise ValueError(f"`{name}` has a brace that doesn't pair. {literal}") from None
+    if any(field not in allowed or spec or conversion for field, spec, conversion in slots):
+        raise ValueError(f"`{name}` may hold only {', '.join(f'{{{field}}}' for field in allowed)}. {literal}")
+    if needs and needs not in (field for field, _, _ in slots):
+        raise ValueError(f"`{name}` must hold {{{needs}}}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Similarity(Settings):
+    source: str = setting("hf:sentence-transformers/all-MiniLM-L6-v2", identity=False, min_length=1)
+    """`hf:NAME` or a folder: a model of sentence-transformers."""
+    revision: str | None = setting(None, identity=False)
+    threshold: float = setting(0.95, gt=0, le=1)
+    """The cosine from which two explanations are the same."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rationale(Settings):
+    templates: Templates = Templates()
+    answer_pattern: str = r'^[^"\n]+'
+    """Its first match in a reply, or its group, is the answer. By default, up to the lead's closing quote."""
+    answer_tokens: int = setting(16, ge=1)
+    explanation_tokens: int = setting(96, ge=1)
+    similarity: Similarity | None = None
+    """Count explanations with like embeddings as the same, and not only those with equal words."""
+
+    def __post_init__(self) -> None:
+        try:
+            groups = re.compile(self.answer_pattern).groups
+        except re.error as error:
+            raise ValueError(f"`answer_pattern` is not a regular expression: {error}") from None
+        if groups > 1:
+            raise ValueError("`answer_pattern` may have one group, the answer. Write the others as `(?:...)`")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RationalesJob(RecursionJob):
+    model: CausalModel
+    explainer: Rationale = Rationale()
+
+    def locate(self, folder: Path) -> None:
+        locate_data(self.data.source, folder)
+        locate_checkpoint(self.model.source, folder, "model.source")
+        if self.explainer.similarity:
+            locate_checkpoint(self.explainer.similarity.source, folder, SIMILARITY_SOURCE)
+
+    def plan(self, workspace: Workspace) -> Plan:
+        from fpray.families.rationales.plan import plan_files
+
+        return plan_files(self, workspace)
+
+    def plan_in_memory(self, model: Any, inputs: Any, labels: Any) -> Plan:
+        from fpray.families.rationales.plan import plan_objects
+
+        return plan_objects(self, model, inputs, labels)
+
+    def compare_backends(self, workspace: Workspace) -> list[Record]:
+        from fpray.families.rationales.compare import compare
+
+        return compare(self, workspace)
