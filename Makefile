@@ -19,7 +19,7 @@ test-local: install
 test-cluster: install
 	tests/cluster/sealed $(BIN)/pytest --quiet tests/cluster
 
-# In an environment of its own, as vLLM pins torch and takes 9 GB.
+# In an environment of its own, as vLLM pins torch and takes 9 GB. The first line fails where the tests would skip.
 test-vllm: $(VLLM)/installed
 	$(VLLM)/bin/python -c "import importlib.metadata as m; print('vLLM', m.version('vllm'))"
 	$(ON_CPU) $(VLLM)/bin/pytest --quiet tests/test_backends.py tests/test_vllm.py

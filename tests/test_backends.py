@@ -23,7 +23,8 @@ def backend(request):
 
 @pytest.fixture(scope="module", params=MODELS)
 def on(request, backend, tmp_path_factory):
-    net, name = tiny(request.param, max_position_embeddings=256), MODELS[request.param]
+    changes = {"activation_function": "gelu"} if request.param == "gpt2" else {}  # Its own needs a CUDA kernel.
+    net, name = tiny(request.param, max_position_embeddings=256, **changes), MODELS[request.param]
     # Like many chat models', its files name a stop that its tokenizer doesn't know as one.
     net.generation_config.eos_token_id = stops = [95, greedy(net, tokenizer()(PROMPTS[1])["input_ids"], 3, [])[-1]]
     folder = save_chat(tmp_path_factory.mktemp("model"), net)

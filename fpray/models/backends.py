@@ -39,7 +39,12 @@ class Pinned:
         """From a device to the model. vLLM takes its memory at the start: this share of the GPU's."""
         if self.settings.backend == "vllm":
             return partial(vllm_engine.load, self.checkpoint, self.dtype, share=share)
-        return partial(language.load, self.checkpoint, self.dtype)
+        return partial(_load_plain, self.checkpoint, self.dtype)
+
+
+def _load_plain(checkpoint: Checkpoint, dtype: str, device: str) -> LanguageModel:
+    vllm_engine.shut_down()  # In a sweep over back ends, it would keep most of the GPU.
+    return language.load(checkpoint, dtype, device)
 
 
 def pin(settings: CausalModel, folder: Path, on_gpu: bool) -> Pinned:

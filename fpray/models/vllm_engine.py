@@ -1,4 +1,4 @@
-"""A language model whose weights vLLM holds. This much needs only its public API; shutting down aside."""
+"""A language model whose weights vLLM holds. It generates through vLLM's public API."""
 
 import gc
 import os

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -32,8 +32,8 @@ class Seen(NamedTuple):
 def compare(job: SaeJob, workspace: Workspace) -> list[Record]:
     vllm_engine.require()
     plain, fast = (replace(job, model=replace(job.model, backend=b)).plan(workspace) for b in ("transformers", "vllm"))
-    truth = using(plain.load, lambda lm: _see(plain.start(lm), plain, None))
-    found = using(fast.load, lambda lm: _see(fast.start(lm), fast, truth))
+    truth = using(plain.load, lambda lm: _see(cast(Experiment, plain.start(lm)), plain, None))
+    found = using(fast.load, lambda lm: _see(cast(Experiment, fast.start(lm)), fast, truth))
     errors = (found.z - truth.z).norm(dim=1) / truth.z.norm(dim=1)
     kl = (truth.log_p.exp() * (truth.log_p - found.log_p)).sum(2).abs()
     for_z, for_kl = TOLERANCES[plain.facts["dtype"]]
@@ -43,9 +43,8 @@ def compare(job: SaeJob, workspace: Workspace) -> list[Record]:
 
 
 @torch.no_grad()
-def _see(experiment: object, plan: Plan, earlier: Seen | None) -> Seen:
+def _see(experiment: Experiment, plan: Plan, earlier: Seen | None) -> Seen:
     """The second back end is given the first one's vectors, so that a difference can't compound."""
-    assert isinstance(experiment, Experiment)
     prompts = earlier.prompts if earlier else _prompts(experiment, plan)
     readings = experiment.patcher.read(prompts, experiment.job.explainer.position)
     z = torch.stack([reading.z for reading in readings]).float()
