@@ -20,7 +20,21 @@ from fpray.errors import JobError, RunError, describe
 from fpray.uris import PATIENCE_SECONDS, patiently
 from fpray.work import Reader, Row, beside_driver, progress
 
-LIBRARIES = ("fpray", "torch", "numpy", "pillow", "scikit-image", "captum", "shap", "lime", "transformers", "ray")
+LIBRARIES = (
+    "fpray",
+    "torch",
+    "numpy",
+    "pillow",
+    "scikit-image",
+    "captum",
+    "shap",
+    "lime",
+    "transformers",
+    "timm",
+    "scikit-learn",
+    "vllm",
+    "ray",
+)
 SET_UP_SECONDS = 2 * 3600
 HUNG = "the input hung its worker"
 Parcel = NDArray[np.uint8]
