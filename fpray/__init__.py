@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from fpray.errors import JobError, RunError
 
 if TYPE_CHECKING:
-    from fpray.api import Run, Traced, check, compare_backends, open, run, trace, train, verify
+    from fpray.api import Run, Traced, audit, check, compare_backends, open, run, trace, train, verify
 
 __version__ = "0.1.0"
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "Run",
     "RunError",
     "Traced",
+    "audit",
     "check",
     "compare_backends",
     "open",

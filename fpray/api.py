@@ -132,6 +132,24 @@ def run(
     return Run(out)
 
 
+def audit(
+    job: JobLike,
+    out: Location,
+    *,
+    set: Overrides = None,
+    workers: int | None = None,
+    address: str | None = None,
+    overwrite: bool = False,
+    retry_errors: bool = False,
+    quiet: bool = False,
+) -> Run:
+    """Run a features job and audit its explanations, or resume that. What `out` holds of the job is not run again."""
+    options = running.Options(workers, address, overwrite, quiet, retry_errors)
+    loaded, folder = job_file.load(job, set, audit=True), running.run_folder(out)
+    running.run(plan(loaded), folder, options)
+    return Run(out)
+
+
 def train(
     job: JobLike,
     out: Location,

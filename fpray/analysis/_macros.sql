@@ -34,3 +34,16 @@ CREATE MACRO paired_high(a, b) AS bonett_price(count_if(a > b), count_if(b > a),
 -- A value in the rows where `wanted` is true. The aggregates above take no FILTER.
 CREATE MACRO among(wanted, x) AS CASE WHEN wanted THEN x END;
 CREATE MACRO percent(share) AS round(100 * share)::INTEGER || '%';
+
+-- Aggregates: entropy, and the mutual information of two classes. Counting alone finds information between independent
+-- ones, so both have Miller and Madow's correction.
+CREATE MACRO bits(x) AS entropy(x) + (count(DISTINCT x) - 1) / (2 * count(x) * ln(2));
+CREATE MACRO shared_bits(a, b) AS greatest(0, least(bits(a) + bits(b) - bits((a::BIGINT << 32) + b::BIGINT), bits(a), bits(b)));
+CREATE MACRO binary_entropy(p) AS CASE WHEN p IN (0, 1) THEN 0 ELSE -p * log2(p) - (1 - p) * log2(1 - p) END;
+
+-- Theorem 4 of "A Formal Approach to Explainability": an epsilon0-valid explanation of a class of share p is
+-- (epsilon, alpha)-complete. This is the square of the printed alpha, and NULL where the theorem is silent.
+CREATE MACRO theorem4_alpha(p, epsilon0, epsilon) AS
+    CASE WHEN epsilon0 < 0.5 AND binary_entropy(p) > epsilon + 2 * sqrt(epsilon0) THEN
+        ((sqrt(1 + binary_entropy(p) * (binary_entropy(p) - epsilon - 2 * sqrt(epsilon0))) - 1) / binary_entropy(p)) ^ 2
+    END;

@@ -23,6 +23,7 @@ Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Ove
 Workers = Annotated[int | None, Option(min=1, metavar="N", help="The most workers at a time. By default one a core.")]
 Address = Annotated[str | None, Option(help="Join this Ray cluster, instead of starting one on this machine.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Delete the folder's results that this job doesn't have.")]
+Retry = Annotated[bool, Option("--retry-errors", help="Run the inputs that are errors again.")]
 Form = Annotated[Format, Option("--format", help="How to print the results.")]
 
 
@@ -72,12 +73,28 @@ def run(
     workers: Workers = None,
     address: Address = None,
     overwrite: Overwrite = False,
-    retry_errors: Annotated[bool, Option("--retry-errors", help="Run the inputs that are errors again.")] = False,
+    retry_errors: Retry = False,
     form: Form = Format.TABLE,
 ) -> None:
     """Run a job, or resume it, and print its summary."""
     how: Any = {"workers": workers, "address": address, "overwrite": overwrite, "retry_errors": retry_errors}
     _print(fpray.run(job, out, set=_overrides(set), **how), "summary", form)
+
+
+@app.command()
+def audit(
+    job: Job,
+    out: Out,
+    set: Set = None,
+    workers: Workers = None,
+    address: Address = None,
+    overwrite: Overwrite = False,
+    retry_errors: Retry = False,
+    form: Form = Format.TABLE,
+) -> None:
+    """Run a features job, and measure how consistent, valid and complete its explanations are."""
+    how: Any = {"workers": workers, "address": address, "overwrite": overwrite, "retry_errors": retry_errors}
+    _print(fpray.audit(job, out, set=_overrides(set), **how), "audit", form)
 
 
 @app.command()

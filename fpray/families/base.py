@@ -63,6 +63,16 @@ class Plan:
     """For the `experiments` view, or a model's card."""
     seconds: float | None = None
     """About how long one core of this machine would take, where the pre-flight can tell."""
+    reads: str | None = None
+    """For a sequel: a query in `analysis/` with a row for each input, which becomes that input's `columns`.
+
+    Such work waits for all the rest, and gets whole shards of inputs drawn at random.
+    """
+
+    @property
+    def follows(self) -> str | None:
+        """For a sequel: the id of the experiment that its rows add to."""
+        return self.facts.get("follows")
 
     @classmethod
     def for_training(
@@ -109,6 +119,10 @@ class Job(Settings):
     def plan(self, workspace: Workspace) -> Plan:
         """Open the data, build the model, and try them."""
         raise NotImplementedError
+
+    def sequels(self, plan: Plan, experiment: str, name: str, workspace: Workspace) -> list[Plan]:
+        """Further work on the experiment that has this plan, id and name."""
+        return []
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -67,6 +67,9 @@ def plan(job: JobFile) -> list[Experiment]:
             if twin := found.get(experiment.id):
                 raise JobError(f"sweep: `{twin.name}` and `{experiment.name}` are the same experiment. Drop one.")
             found[experiment.id] = experiment
+            for planned in point.sequels(experiment.plan, experiment.id, experiment.name, workspace):
+                sequel = Experiment(planned, job.folder)
+                found[sequel.id] = sequel
     return list(found.values())
 
 

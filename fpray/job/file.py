@@ -29,15 +29,21 @@ class JobFile:
     points: list[Job]
 
 
-def load(job: JobLike, overrides: Mapping[str, Any] | None = None, *, training: bool | None = False) -> JobFile:
-    """`training` says which sort of job is expected. With None, the job's keys decide."""
+def load(
+    job: JobLike, overrides: Mapping[str, Any] | None = None, *, training: bool | None = False, audit: bool = False
+) -> JobFile:
+    """`training` says which sort of job is expected. With None, the job's keys decide.
+
+    `audit` gives the default `audit` block to a job that has none.
+    """
     title, folder = ("job", Path.cwd()) if isinstance(job, Mapping) else (str(job), Path(job).absolute().parent)
     with blaming(title):
         raw = plain(job if isinstance(job, Mapping) else _read(Path(job)))
         if not isinstance(raw, dict):
             raise JobError("a job is a mapping of keys, such as `kind: features`, `data:` and `model:`.")
         given = {key: _from_here(key, value, folder) for key, value in plain(overrides or {}).items()}
-        points = [validate(p, _is_training(p) if training is None else training) for p in expand(raw, given)]
+        written = [p | {"audit": {}} if audit and p.get("audit") is None else p for p in expand(raw, given)]
+        points = [validate(p, _is_training(p) if training is None else training) for p in written]
         if len(kinds := {point.kind for point in points}) > 1:
             raise JobError(f"kind: a job has one kind, not {' and '.join(sorted(kinds))}. Make it two jobs.")
         for point in points:

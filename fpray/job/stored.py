@@ -13,7 +13,7 @@ from fpray.store.manifest import Entry, Manifest
 def replanned(manifest: Manifest, job: JobFile | None) -> list[Experiment]:
     """Those that have results. Without `job`, the data and the model must lie where they did."""
     entries = {key: entry for key, entry in manifest.recursions.items() if manifest.done(key)}
-    planned = {experiment.id: experiment for experiment in plan(job or _remembered(list(entries.values())))}
+    planned = {e.id: e for e in plan(job or _remembered(list(entries.values()))) if not e.plan.follows}
     for key, entry in entries.items():
         new = [experiment.identity for other, experiment in planned.items() if other not in entries]
         if key not in planned:
@@ -27,7 +27,7 @@ def _remembered(entries: Sequence[Entry]) -> JobFile:
         raise JobError("the run has no results yet.")
     title, folder = "the run's job (if its files have moved, give --job)", Path(entries[0].facts.get("job_folder", "."))
     with blaming(title):
-        points = [validate(plain(entry.settings), training=False) for entry in entries]
+        points = [validate(plain(entry.settings) | {"audit": None}, training=False) for entry in entries]
         for point in points:
             point.locate(folder)
     return JobFile(title, folder, points)

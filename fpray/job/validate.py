@@ -7,6 +7,7 @@ from typing import Any, get_args, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
 
+from fpray.auditing.settings import AuditJob
 from fpray.errors import JobError, nearest
 from fpray.families import FAMILIES, family
 from fpray.families.base import Job
@@ -28,6 +29,10 @@ def validate(point: dict[str, Any], training: bool) -> Job:
     settings = family(kind).training if training else family(kind).job
     if settings is None:
         raise JobError(f"kind: there is nothing to train for `{kind}`.")
+    if "audit" in point and not training:
+        if not issubclass(AuditJob, settings):
+            raise JobError(f"kind: only a `features` job can be audited, and this is a `{kind}` job.")
+        settings = AuditJob
     try:
         # Strict, or `limit: true` would mean one input.
         return adapter(settings).validate_json(json.dumps(settings.spelt_out(point) | {"kind": kind}), strict=True)

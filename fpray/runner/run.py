@@ -10,12 +10,14 @@ from fpray.errors import JobError, RunError
 from fpray.families.base import RecursionJob
 from fpray.job.experiment import Experiment, differences
 from fpray.runner.progress import Meter
+from fpray.runner.stored import Shuffled
 from fpray.runner.tabulate import Tabulator
 from fpray.store.folder import Folder
 from fpray.store.manifest import MANIFEST, Entry, Manifest
 from fpray.store.remote import open_folder
 from fpray.store.schema import union
 from fpray.store.writer import Writer
+from fpray.work import Work
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ def run(experiments: Sequence[Experiment], folder: Folder, options: Options) -> 
             meter.say(f"{folder}/{file} is damaged or missing. Its inputs will run again.")
         if options.retry_errors:
             writer.forget_errors("traces")
+        writer.forget(_outdated(experiments, writer.manifest))
         for experiment in experiments:
             held = {table for commit in writer.manifest.of(experiment.id) for table in commit.parts}
             if not held.issuperset(experiment.plan.tables):
@@ -72,37 +75,47 @@ def run(experiments: Sequence[Experiment], folder: Folder, options: Options) -> 
     _refuse_errors(writer.manifest, experiments, folder)
 
 
+def _outdated(experiments: Sequence[Experiment], manifest: Manifest) -> list[str]:
+    """The sequels that read results which are about to change."""
+    changing = {e.plan.follows or e.id for e in experiments if not e.plan.reads and manifest.missing(e.id)}
+    return [e.id for e in experiments if e.plan.reads and e.plan.follows in changing]
+
+
 def _execute(
     experiments: Sequence[Experiment], tabulators: dict[str, Tabulator], writer: Writer, options: Options, meter: Meter
 ) -> None:
-    works = []
     for experiment in experiments:
-        key, plan = experiment.id, experiment.plan
-        work = experiment.work(shards(writer.manifest.missing(key), plan.shard_size))
-        proven = writer.manifest.done(key) > writer.manifest.errors(key)
-        works.append(replace(work, start=partial(tabulators[key].around, plan.start), proven=proven))
-        meter.add(key, experiment.name, writer.manifest.done(key), plan.n_inputs)
-
+        meter.add(experiment.id, experiment.name, writer.manifest.done(experiment.id), experiment.plan.n_inputs)
     if (seconds := _seconds_left(experiments, writer.manifest)) > 60:
         meter.say(f"This is roughly {seconds / 60:,.0f} minutes of work for one core of this machine.")
     with connected(options.address, cores_for(experiments, options)) as embedded, meter:
         from fpray.cluster.schedule import Done, Failed, Scheduler, Waiting
 
-        try:
-            for event in Scheduler(options.workers, embedded).execute(works):
-                if isinstance(event, Done):
-                    writer.add(event.key, event.result, event.ran_on)
-                    meter.advance(event.key, len(event.ids))
-                elif isinstance(event, Failed):
-                    writer.add(event.key, tabulators[event.key].failure(event.row, event.cause), None)
-                    meter.advance(event.key, 1)
-                elif isinstance(event, Waiting):
-                    meter.say(event.message)
-                if writer.due:
-                    writer.flush()
-                    _stop_if_hopeless(writer.manifest, experiments, writer.folder)
-        finally:
-            writer.flush()
+        first, second = [e for e in experiments if not e.plan.reads], [e for e in experiments if e.plan.reads]
+        for stage in filter(None, (first, second)):
+            works = [_work(experiment, tabulators[experiment.id], writer) for experiment in stage]
+            try:
+                for event in Scheduler(options.workers, embedded).execute(works):
+                    if isinstance(event, Done):
+                        writer.add(event.key, event.result, event.ran_on)
+                        meter.advance(event.key, len(event.ids))
+                    elif isinstance(event, Failed):
+                        writer.add(event.key, tabulators[event.key].failure(event.row, event.cause), None)
+                        meter.advance(event.key, 1)
+                    elif isinstance(event, Waiting):
+                        meter.say(event.message)
+                    if writer.due:
+                        writer.flush()
+                        _stop_if_hopeless(writer.manifest, stage, writer.folder)
+            finally:
+                writer.flush()
+
+
+def _work(experiment: Experiment, tabulator: Tabulator, writer: Writer) -> Work:
+    key, plan, manifest = experiment.id, experiment.plan, writer.manifest
+    work = experiment.work(shards(manifest.missing(key), plan.shard_size))
+    work = replace(work, start=partial(tabulator.around, plan.start), proven=manifest.done(key) > manifest.errors(key))
+    return replace(work, reader=Shuffled.of(plan, writer.folder, manifest), whole=True) if plan.reads else work
 
 
 def _seconds_left(experiments: Sequence[Experiment], manifest: Manifest) -> float:
@@ -146,8 +159,7 @@ def _stop_if_hopeless(manifest: Manifest, experiments: Sequence[Experiment], fol
 def _refuse_errors(manifest: Manifest, experiments: Sequence[Experiment], folder: Folder) -> None:
     for experiment in experiments:
         job, errors, inputs = (experiment.plan.settings, manifest.errors(experiment.id), experiment.plan.n_inputs)
-        assert isinstance(job, RecursionJob)
-        if errors / inputs > job.max_errors:
+        if isinstance(job, RecursionJob) and errors / inputs > job.max_errors:
             raise RunError(
                 f"{errors:,} of the {inputs:,} inputs of `{experiment.name}` are errors, more than max_errors "
                 f"({job.max_errors:g}). All results are kept; --retry-errors tries those again. "

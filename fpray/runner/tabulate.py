@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import pyarrow as pa
 
+from fpray.auditing.tables import MEASURED, TWINS
 from fpray.job.experiment import Experiment
 from fpray.recursion.verdict import CHECKS, CONTROLS, STEPS, TRACES, error_row
 from fpray.store.manifest import EXPERIMENTS
@@ -18,6 +19,7 @@ EXPECTED = {
     "traces": schema_of(TRACES | {"segments": list[int]}),
     "controls": schema_of(TRACES | CONTROLS),
     "checks": schema_of(KEYS | CHECKS),
+    **{name: schema_of({"experiment": str} | columns) for name, columns in (TWINS | MEASURED).items()},
 }
 """What the named queries ask of any run, whatever its family or release."""
 
@@ -30,8 +32,10 @@ class Tabulator:
     """What `traces` calls each of the data's columns."""
 
     @classmethod
-    def of(cls, experiment: Experiment) -> Self:
+    def of(cls, experiment: Experiment) -> "Tabulator":
         plan = experiment.plan
+        if plan.follows:
+            return Appender(plan.follows, {n: schema_of({"experiment": str} | c) for n, c in plan.columns.items()}, {})
         columns = {
             name: ({"experiment": str} if name in plan.tables else KEYS) | own for name, own in plan.columns.items()
         }
@@ -78,3 +82,14 @@ class Tabulator:
         """A plan's `start`, with the conversion done where the work is, and not by the driver."""
         process = start(model)
         return lambda rows: self(rows, process(rows))
+
+
+class Appender(Tabulator):
+    """For a sequel, whose rows are filed under the experiment that it follows, and need not be one for each input."""
+
+    def __call__(self, rows: list[Row], tables: Tables) -> Result:
+        return self.whole(tables)._replace(ids=range(rows[0].id, rows[-1].id + 1))
+
+    def failure(self, row: Row, cause: str) -> Result:
+        noted = [name for name, schema in self.schemas.items() if "error" in schema.names]
+        return self([row], {name: [{"input_id": row.id, "error": cause}] for name in noted})

@@ -71,7 +71,8 @@ def connect(runs: Sequence[Held]) -> duckdb.DuckDBPyConnection:
         "SELECT * REPLACE (settings::JSON AS settings, versions::JSON AS versions) FROM described"
     )
     connection.unregister("described")
-    connection.execute((ANALYSIS / "_macros.sql").read_text(encoding="utf-8"))
+    for definitions in ("_macros.sql", "_audit.sql"):
+        connection.execute((ANALYSIS / definitions).read_text(encoding="utf-8"))
     return connection
 
 

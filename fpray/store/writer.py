@@ -5,7 +5,7 @@ import time
 import uuid
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -83,6 +83,13 @@ class Writer:
         self.manifest.commits = commits
         self.manifest.write(self.folder)
         self._sweep({table})
+
+    def forget(self, experiments: Collection[str]) -> None:
+        """Take back all that these experiments have."""
+        if any(commit.experiment in experiments for commit in self.manifest.commits):
+            self.manifest.commits = [c for c in self.manifest.commits if c.experiment not in experiments]
+            self.manifest.write(self.folder)
+            self._sweep(set(self.manifest.schemas))
 
     def add(self, experiment: str, result: Result, ran_on: dict[str, Any] | None) -> None:
         known = self.manifest.experiments[experiment].ran_on

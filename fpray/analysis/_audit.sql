@@ -1,0 +1,87 @@
+-- Views of what an audit stores, defined in every connection. docs/audit.md says what each number is.
+
+-- Definitions 1 and 2, as step functions: `value` is the worst among the `pairs` that are within `epsilon`.
+-- `bound` is what Theorem 1 carries down from the layer before, or Theorem 2 up from the layer after.
+CREATE VIEW audit_curves AS
+WITH cells AS (
+    SELECT experiment, explanation, layer, curve, epsilon, sum(pairs) AS pairs, max({value: value, input_id: input_id, other_id: other_id, twin: twin}) AS worst
+    FROM audit_pairs
+    WHERE curve IN ('beta', 'gamma')
+    GROUP BY ALL
+),
+layers AS (
+    SELECT experiment, layer, depth, lipschitz, lead(lipschitz) OVER (PARTITION BY experiment ORDER BY depth) AS onward
+    FROM audit_layers
+),
+measured AS (
+    SELECT * EXCLUDE (pairs, worst), (sum(pairs) OVER so_far)::BIGINT AS pairs, max(worst) OVER so_far AS worst
+    FROM cells JOIN layers USING (experiment, layer)
+    WINDOW so_far AS (PARTITION BY experiment, explanation, layer, curve ORDER BY epsilon)
+)
+SELECT
+    experiment, explanation, layer, depth, curve, epsilon, pairs,
+    worst.value AS value,
+    (
+        SELECT max(other.worst.value) * CASE here.curve WHEN 'beta' THEN here.lipschitz ELSE 1 END
+        FROM measured AS other
+        WHERE other.experiment = here.experiment AND other.explanation = here.explanation AND other.curve = here.curve
+            AND other.depth = here.depth + CASE here.curve WHEN 'beta' THEN -1 ELSE 1 END
+            -- Up to the grid's next point, of which there are four in an octave.
+            AND other.epsilon <= here.epsilon * CASE here.curve WHEN 'beta' THEN 1 ELSE here.onward * 2 ^ 0.2499999 END
+    ) AS bound,
+    worst.input_id AS input_id, worst.other_id AS other_id, worst.twin AS twin
+FROM measured AS here;
+
+-- Definition 2's second-order form: the worst among the pairs within `epsilon` in a layer and `epsilon1` in its Jacobian.
+CREATE VIEW audit_second_order AS
+WITH cells AS (
+    SELECT experiment, explanation, layer, epsilon, epsilon1, sum(pairs) AS pairs, max({value: value, input_id: input_id, other_id: other_id, twin: twin}) AS worst
+    FROM audit_pairs
+    WHERE curve = 'second order'
+    GROUP BY ALL
+),
+measured AS (
+    SELECT experiment, explanation, layer, here.epsilon, here.epsilon1, sum(closer.pairs)::BIGINT AS pairs, max(closer.worst) AS worst
+    FROM cells AS here JOIN cells AS closer USING (experiment, explanation, layer)
+    WHERE closer.epsilon <= here.epsilon AND closer.epsilon1 <= here.epsilon1
+    GROUP BY ALL
+)
+SELECT * EXCLUDE (worst), unnest(worst) FROM measured;
+
+-- Definition 3 at one point. `beta`: the farthest apart in a layer that two inputs with near explanations are.
+-- `gamma`: the other way round. Both are in units of the typical distance, and near is half of that.
+CREATE VIEW audit_equivalence AS
+SELECT
+    experiment, explanation, layer,
+    max(beta) AS beta, sum(beta_pairs)::BIGINT AS beta_pairs,
+    max(gamma) AS gamma, sum(gamma_pairs)::BIGINT AS gamma_pairs,
+    among(max(beta) + max(gamma) IS NOT NULL, greatest(max(beta), max(gamma))) AS equivalence,
+    median(typical_g) AS typical_g, median(typical_f) AS typical_f
+FROM audit_scales
+GROUP BY experiment, explanation, layer;
+
+-- Definitions 4 and 5: the held-out errors of the best probes, by what they were shown.
+CREATE VIEW audit_validity AS
+WITH wrong AS (
+    SELECT
+        experiment, explanation, from_explanation, from_remainder,
+        from_explanation <> prediction AS own,
+        from_random_mask <> prediction AS chance,
+        from_remainder <> prediction AS rest,
+        from_input <> prediction AS whole,
+        from_nothing <> prediction AS blind
+    FROM audit_guesses
+)
+SELECT
+    experiment, explanation,
+    count(*) AS held_out,
+    rate(own) AS error, rate_low(own) AS error_low, rate_high(own) AS error_high,
+    rate(chance) AS random_mask, rate_low(chance) AS random_mask_low, rate_high(chance) AS random_mask_high,
+    rate(blind) AS majority,
+    rate(whole) AS whole_input,
+    paired(chance, own) AS lead, paired_low(chance, own) AS lead_low, paired_high(chance, own) AS lead_high,
+    rate(rest) AS remainder, rate_low(rest) AS remainder_low, rate_high(rest) AS remainder_high,
+    shared_bits(from_explanation, from_remainder) AS shared_bits,
+    bits(from_remainder) AS guess_bits
+FROM wrong
+GROUP BY experiment, explanation;
