@@ -18,6 +18,8 @@ from fpray.models.tabular import Flat
 
 INPUT, LOGITS = "input", "logits"
 BY_DEFAULT = 3
+WRAPPERS = (Flat, BeforeSoftmax, Logarithm)
+"""What fpray may have put round a network."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class Layer:
 
 def own(net: nn.Module) -> nn.Module:
     """The user's network, in which layers have the names that they know."""
-    return own(net.net) if isinstance(net, Flat | BeforeSoftmax | Logarithm) else net
+    return own(net.net) if isinstance(net, WRAPPERS) else net
 
 
 def choose(model: Classifier, x: Tensor, audit: Audit) -> list[Layer]:

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fpray.auditing.layers import INPUT, LOGITS, own
+from fpray.auditing.layers import INPUT, LOGITS, WRAPPERS, own
+from fpray.models.outputs import BeforeSoftmax
 from fpray.models.tabular import Flat
 from fpray.work import Record
 
@@ -26,16 +27,17 @@ FOURIER_COST = 2e8
 @torch.no_grad()
 def between(net: nn.Module, x: Tensor, names: Sequence[str]) -> list[Record]:
     """From each of these layers to the next: a `lipschitz` bound, or why it is `unbounded`."""
-    inner, x = own(net), x[:, 0] if any(isinstance(module, Flat) for module in net.modules()) else x
-    links, ends = [], {INPUT: 0}
-    for name, module in _chain(inner, ""):
+    wrappers = {type(module) for module in net.modules() if isinstance(module, WRAPPERS)}
+    x, links, ends = x[:, 0] if Flat in wrappers else x, [], {INPUT: 0}
+    for name, module in _chain(own(net), ""):
         if not _is_sequence(module):
             links.append((module, constant(module, x)))
-            x = _through(module, x) if module is not inner else x
+            x = module(x.clone() if isinstance(x, Tensor) else x)
         ends[name] = len(links)
-    # With a softmax taken off, or a logarithm put on, the logits are not what the last link gives.
-    if net is inner or (isinstance(net, Flat) and net.net is inner):
+    if not wrappers - {Flat}:
         ends[LOGITS] = len(links)
+    elif BeforeSoftmax in wrappers and type(links[-1][0]) in (nn.Softmax, nn.LogSoftmax):
+        ends[LOGITS] = len(links) - 1
 
     def stretch(start: str, stop: str) -> Record:
         if outside := [name for name in (start, stop) if name not in ends]:
@@ -46,10 +48,6 @@ def between(net: nn.Module, x: Tensor, names: Sequence[str]) -> list[Record]:
         return {"lipschitz": float(prod(bound for _, bound in crossed if bound is not None))}
 
     return [stretch(*pair) for pair in pairwise(names)]
-
-
-def _through(module: nn.Module, x: Any) -> Any:
-    return module(x.clone() if isinstance(x, Tensor) else x)
 
 
 def _chain(module: nn.Module, name: str) -> Iterator[tuple[str, nn.Module]]:

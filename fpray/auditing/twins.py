@@ -11,7 +11,7 @@ from fpray.families.features.media.images import Images
 from fpray.families.features.system import Masking
 from fpray.recursion.loop import recurse
 from fpray.seeds import derive, input_seed
-from fpray.work import Failure, Row, Tables
+from fpray.work import Failure, Record, Row, Tables
 
 LEAST_NOISE, MOST_NOISE = 1e-3, 1e-1
 """Standard deviations, in a pixel's range or in a column's own deviation."""
@@ -54,7 +54,7 @@ class Twins:
         for row, (input_id, trace) in enumerate(zip(twins, traces, strict=True)):
             error = trace.error if logits[row].isfinite().all() else "the model's logits are not finite"
             first, final = (trace.path[step][: int(cut.n_features[row])] for step in (min(1, trace.n_steps), -1))
-            found = {"prediction": int(system.target[row]), "outcome": trace.outcome.value}
+            found: Record = {"prediction": int(system.target[row]), "outcome": trace.outcome.value}
             found |= {"first_mask": first, "final_mask": final}
             records.append({"input_id": input_id, "noise": twins[input_id][1]} | ({"error": error} if error else found))
         return {"audit_twins": records}

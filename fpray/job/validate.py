@@ -48,6 +48,8 @@ def _without_nulls(tree: Any) -> Any:
 
 
 def _explain(settings: type, errors: list[Any]) -> str:
+    # pydantic counts only a list's valid items, so one wrong item can make it too short as well.
+    errors = [e for e in errors if e["type"] != "too_short"] or errors
     # In a list of named blocks pydantic tries every kind, and only the one with the right name has a say.
     misnamed = {e["loc"][:-1]: e for e in errors if e["loc"][-1:] == ("name",) and isinstance(e["loc"][-3:][0], int)}
     if misnamed and not (errors := [e for e in errors if not any(e["loc"][: len(at)] == at for at in misnamed)]):

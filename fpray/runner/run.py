@@ -91,11 +91,12 @@ def _execute(
     with connected(options.address, cores_for(experiments, options)) as embedded, meter:
         from fpray.cluster.schedule import Done, Failed, Scheduler, Waiting
 
+        scheduler = Scheduler(options.workers, embedded)
         first, second = [e for e in experiments if not e.plan.reads], [e for e in experiments if e.plan.reads]
         for stage in filter(None, (first, second)):
             works = [_work(experiment, tabulators[experiment.id], writer) for experiment in stage]
             try:
-                for event in Scheduler(options.workers, embedded).execute(works):
+                for event in scheduler.execute(works):
                     if isinstance(event, Done):
                         writer.add(event.key, event.result, event.ran_on)
                         meter.advance(event.key, len(event.ids))
