@@ -5,7 +5,7 @@ from functools import lru_cache
 from math import ceil
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -17,6 +17,7 @@ from fpray.job.file import JobLike
 from fpray.job.stored import replanned
 from fpray.job.sweep import expand
 from fpray.job.validate import validate
+from fpray.report.source import Source
 from fpray.runner import run as running
 from fpray.runner import train as training
 from fpray.runner.tabulate import EXPECTED, Tabulator
@@ -29,6 +30,10 @@ from fpray.store.remote import open_folder
 from fpray.store.schema import conform, widened
 from fpray.store.status import status
 
+if TYPE_CHECKING:
+    from fpray.report.shown import Shown
+
+REPORT = "report.html"
 Location = str | PathLike[str]
 Overrides = Mapping[str, Any] | None
 
@@ -38,10 +43,37 @@ class Results:
 
     def __init__(self, *runs: views.Held) -> None:
         self.connection = views.connect(runs)
+        self.title = ", ".join(run.title or "traced in memory" for run in runs)
 
     def sql(self, query: str | Path, params: Any = None) -> views.Relation:
         """A DuckDB relation from SQL text, a .sql file, or a name such as `summary`."""
         return self.connection.sql(views.query_text(query), params=params)
+
+    def show(self, input_id: int) -> "Shown":
+        """One input's traces. They draw themselves in a notebook, and `.save(FILE)` writes them for a paper."""
+        from fpray.report.shown import Shown
+
+        return Shown(self._source(), input_id)
+
+    def html(self) -> str:
+        """The report, as a page that needs no other file."""
+        from fpray.report.page import page
+
+        return page(self._source())
+
+    def figures(self, folder: Location, format: str = "pdf") -> list[Path]:
+        """Write the report's charts and galleries as `png`, `svg` or `pdf`."""
+        from fpray.report.page import save_all
+
+        return save_all(self._source(), Path(folder), format)
+
+    def _source(self) -> Source:
+        return Source(self.sql, self.title)
+
+    def _repr_html_(self) -> str:
+        from fpray.report.page import in_notebook
+
+        return in_notebook(self.html(), 800)
 
 
 class Run(Results):
@@ -57,7 +89,7 @@ class Run(Results):
         return zip(self.folders, self.manifests, strict=True)
 
     def __repr__(self) -> str:
-        return f"<Run {', '.join(map(str, self.folders))}>"
+        return f"<Run {self.title}>"
 
     @property
     def finished(self) -> bool:
@@ -66,6 +98,17 @@ class Run(Results):
     def status(self) -> list[dict[str, Any]]:
         """How far each experiment has come, and how fast."""
         return [row for folder, manifest in self._each() for row in status(manifest, folder.in_use())]
+
+    def report(self, file: Location | None = None) -> str:
+        """Write the page, by default as `report.html` in the run's folder, and say where."""
+        content = self.html().encode()
+        if file is None and self.folder.system is not None:
+            self.folder.write(REPORT, content)
+            return f"{self.folder}/{REPORT}"
+        from fpray.report.page import write
+
+        # Not through the folder, whose way of writing is for the one driver that may be at work there.
+        return str(write(Path(file or self.folder.path(REPORT)), content))
 
     def damaged(self) -> list[str]:
         """The parts whose bytes are not those that were committed. This reads them all."""

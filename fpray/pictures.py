@@ -1,7 +1,7 @@
 """The words in which a family says what to draw. They are plain data: `report/` does the drawing.
 
 A family's `pictures` module has `example(query, experiment, trace, steps)` and may have
-`overview(query, experiments)` and `QUERIES`, the names of the queries that its page should show.
+`overview(query, experiments)` and `QUERIES`, the names and titles of the queries that its page should show.
 """
 
 from collections.abc import Callable, Sequence

@@ -65,6 +65,7 @@ def job(limit=20, data=IMAGES, **changes):
         "data": {"source": str(data), "limit": limit},
         "model": {"source": str(MODEL)},
         "explainer": {"name": "lrp"},
+        "controls": [],
     } | changes
 
 

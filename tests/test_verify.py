@@ -12,7 +12,7 @@ from support import ROOT, command, job, records
 
 import fpray
 
-SWEEP = job(12, sweep={"explainer": [{"name": "lrp"}, {"name": "lime", "samples": 40}]})
+SWEEP = job(12, controls=None, sweep={"explainer": [{"name": "lrp"}, {"name": "lime", "samples": 40}]})
 
 
 @pytest.fixture(scope="module")
@@ -99,6 +99,6 @@ def test_a_folder_of_the_first_release_opens_resumes_and_verifies(ray_cluster, t
     assert fpray.verify(folder).passed
 
     explainers = [{"name": "lrp"}, {"name": "lime", "samples": 50}, {"name": "shap", "samples": 10, "background": 5}]
-    resumed = fpray.run(job(4, sweep={"explainer": explainers}), folder)
+    resumed = fpray.run(job(4, controls=None, sweep={"explainer": explainers}), folder)
     assert [(row["inputs"], row["certified"]) for row in records(resumed, "summary")] == before
     assert not records(resumed, "controls")  # So nothing ran again.

@@ -34,7 +34,7 @@ ends AS MATERIALIZED (
 pairs AS (
     SELECT
         a.position AS first, b.position AS second, a.name AS a, b.name AS b,
-        ta.certified AS in_a, tb.certified AS in_b,
+        ta.certified AS in_a, tb.certified AS in_b, ta.outcome = 'fixed_point' AND tb.outcome = 'fixed_point' AS fixed,
         len(list_intersect(ea.members, eb.members)) AS shared,
         among(a.space = b.space, shared / (len(ea.members) + len(eb.members) - shared)) AS jaccard
     FROM described AS a
@@ -53,7 +53,7 @@ SELECT
     paired(in_a, in_b) AS difference,
     paired_low(in_a, in_b) AS difference_low,
     paired_high(in_a, in_b) AS difference_high,
-    count(jaccard) AS both_fixed,
+    count(*) FILTER (fixed) AS both_fixed,
     avg(jaccard) AS overlap,
     margin(jaccard) AS overlap_margin
 FROM pairs

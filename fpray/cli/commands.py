@@ -2,7 +2,7 @@ import shlex
 import sys
 from importlib.resources import files
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
@@ -51,13 +51,13 @@ def demo(
     """Run LIME, SHAP, LRP and a random explainer on shipped data."""
     job = str(files("fpray.demo") / "demo.yaml")
     run(job, out, set, workers, overwrite=overwrite, form=form)
-    folder = shlex.quote(out)
+    folder, page = shlex.quote(out), fpray.open(out).report()
     print(
         "\npreserved: the class survived every step. certified: it did, and the recursion ended at a fixed\n"
         "point with something left. wrong_target: aimed at another class, it reached that. random_mask: a\n"
         "random mask of the same size kept the class. reseed: the fixed point stayed under another seed.\n"
         "In brackets, 95% intervals.\n\n"
-        "Try next:\n"
+        f"The report, with pictures: {page}\n\nTry next:\n"
         f"  fpray show {folder} 0          one image's steps\n"
         f"  fpray sql {folder} by-class    or controls, compare, outcomes, or any SQL\n"
         f"  fpray run {shlex.quote(job)} --set explainer.keep=mass --out runs/mass",
@@ -128,11 +128,33 @@ def sql(
 
 
 @app.command()
-def show(run: RunFolder, input_id: Annotated[int, Argument(metavar="INPUT_ID")], form: Form = Format.TABLE) -> None:
+def show(
+    run: RunFolder,
+    input_id: Annotated[int, Argument(metavar="INPUT_ID")],
+    save: Annotated[str | None, Option(metavar="FILE", help="Also draw them, into a .png, .svg or .pdf file.")] = None,
+    form: Form = Format.TABLE,
+) -> None:
     """Print one input's steps in every experiment."""
     from fpray.cli.show import show_input
 
-    show_input(fpray.open(run), input_id, form)
+    opened = fpray.open(run)
+    if save:
+        print(f"Wrote {opened.show(input_id).save(save)}", file=sys.stderr)
+    show_input(opened, input_id, form)
+
+
+@app.command()
+def report(
+    runs: Annotated[list[str], Argument(metavar="RUN...", help="A run folder, or several to compare.")],
+    out: Annotated[str | None, Option(metavar="FILE", help="Where the page goes. By default RUN/report.html.")] = None,
+    figures: Annotated[str | None, Option(metavar="DIR", help="Also write each figure into this folder.")] = None,
+    kind: Annotated[Literal["pdf", "svg", "png"], Option("--figure-format", help="For --figures.")] = "pdf",
+) -> None:
+    """Write a run as one HTML page that opens offline."""
+    if len(runs) > 1 and not out:
+        raise JobError("--out: a page of several runs belongs in none of them, so name its file.")
+    opened = _open(runs)
+    print(opened.report(out), *(opened.figures(figures, kind) if figures else ()), sep="\n")
 
 
 @app.command()

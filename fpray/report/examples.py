@@ -33,7 +33,7 @@ def verdict(trace: Record) -> str:
     if trace["error"]:
         return f"error: {trace['error']}"
     period = f" of period {trace['period']}" * (trace["outcome"] == "cycle")
-    words = [f"{trace['outcome']}{period} after {trace['n_steps']} steps"]
+    words = [f"{trace['outcome']}{period} after {trace['n_steps']} step{'s' * (trace['n_steps'] != 1)}"]
     if trace["first_violation"] is not None:
         words.append(f"first violation at step {trace['first_violation']}")
     elif trace["preserved"]:
@@ -44,19 +44,16 @@ def verdict(trace: Record) -> str:
 def sample_sql(source: Source) -> str:
     """One of each outcome and verdict first, then of each class, from the inputs whose images the run keeps."""
     experiments = source.experiments[:MOST_EXPERIMENTS]
-    kept = "(SELECT experiment, input_id, true AS kept FROM samples)" if "samples" in source.tables else None
-    join = f" LEFT JOIN {kept} USING (experiment, input_id)" if kept else ""
-    order = "kept NULLS LAST, input_id" if kept else "input_id"
+    kept = "(SELECT experiment, input_id, true AS kept FROM samples) USING (experiment, input_id)"
+    traces = f"traces LEFT JOIN {kept}" if "samples" in source.tables else "(SELECT *, true AS kept FROM traces)"
     return (
-        "WITH ranked AS (\n"
-        f"  SELECT experiment, input_id,{' kept,' * bool(kept)}\n"
-        f"    row_number() OVER (PARTITION BY experiment, outcome, certified ORDER BY {order}) AS of_its_verdict,\n"
-        f"    row_number() OVER (PARTITION BY experiment, outcome, certified, label ORDER BY {order})\n"
-        "      AS of_its_class\n"
-        f"  FROM traces{join} WHERE {of(experiments)}\n)\n"
-        "SELECT experiment, input_id FROM ranked\n"
-        f"QUALIFY row_number() OVER (PARTITION BY experiment ORDER BY of_its_verdict > 1, {'kept NULLS LAST, ' * bool(kept)}"
-        f"of_its_class, of_its_verdict, input_id) <= {min(MOST_EACH, MOST // len(experiments))}"
+        "SELECT experiment, input_id FROM (\n"
+        "  SELECT experiment, input_id, kept,\n"
+        "    row_number() OVER (PARTITION BY experiment, outcome, certified ORDER BY kept, input_id) AS a,\n"
+        "    row_number() OVER (PARTITION BY experiment, outcome, certified, label ORDER BY kept, input_id) AS b\n"
+        f"  FROM {traces} WHERE {of(experiments)}\n)\n"
+        "QUALIFY row_number() OVER (PARTITION BY experiment ORDER BY a > 1, kept, b, a, input_id)"
+        f" <= {min(MOST_EACH, MOST // len(experiments))}"
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from fpray.auditing import pictures as audits
 from fpray.pictures import Bars, Figure, Lines, Panel, of, series
 from fpray.report.source import Source
 from fpray.work import Record
@@ -27,19 +28,22 @@ def finding(source: Source) -> str:
     best, worst = rated[0], rated[-1]
     interval = f"95% interval {_percent(best['certified_low'])} to {_percent(best['certified_high'])}"
     inputs = best["inputs"] - best["errors"]
-    sentence = f"{best['name']} is certified for {_percent(best['certified'])} of {inputs:,} inputs ({interval})"
-    sentence += (
-        "."
-        if worst is best
-        else f", and {worst['name']}, the lowest of {len(rated)}, for {_percent(worst['certified'])}."
-    )
-    return f"{sentence} {best['name']}: {best['conclusion']}" if best["conclusion"] else sentence
+    sentence = f"“{best['name']}” is certified for {_percent(best['certified'])} of {inputs:,} inputs ({interval})"
+    if worst["certified"] < best["certified"]:
+        sentence += f", and “{worst['name']}”, at the other end, for {_percent(worst['certified'])}"
+    return f"{sentence}." if len(rated) == 1 or worst["certified"] < best["certified"] else f"{sentence}, as are all."
 
 
 def _percent(share: float) -> str:
     """Never 0% or 100% unless it is."""
     digits = next((d for d in range(7) if share in (0, 1) or 0 < round(100 * share, d) < 100), 7)
     return f"{100 * share:.{digits}f}%"
+
+
+def caveat(source: Source) -> str:
+    """What the controls say of the experiment that the finding leads with."""
+    best = max(source.query("summary"), key=lambda row: row["certified"] or 0)
+    return f"Its controls: {best['conclusion']}" if best["certified"] and best["conclusion"] else ""
 
 
 def summary(source: Source) -> Figure:
@@ -63,10 +67,9 @@ def figures(source: Source) -> Iterator[Figure]:
     yield _outcomes(source, drawn)._replace(note=note)
     for start in range(0, len(drawn), PER_CHART):
         yield from _by_step(source, drawn[start : start + PER_CHART])
-    for kind in dict.fromkeys(experiment["kind"] for experiment in drawn):
-        own = [experiment for experiment in drawn if experiment["kind"] == kind]
-        module = source.pictures(own[0])
-        yield from (source.named(name, f"The query “{name}”") for name in getattr(module, "QUERIES", ()))
+    modules = [(source.pictures(e), [other for other in drawn if other["kind"] == e["kind"]]) for e in drawn]
+    for module, own in (dict(modules) | ({audits: drawn} if source.query("FROM audit_blocks LIMIT 1") else {})).items():
+        yield from (source.named(*pair) for pair in getattr(module, "QUERIES", {}).items())
         yield from module.overview(source.query, own) if hasattr(module, "overview") else ()
     if source.query("theory"):
         yield source.named("theory", "Monotonicity and minimality")

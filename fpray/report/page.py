@@ -78,10 +78,6 @@ def _sparing(found: Iterable[Example]) -> Iterator[Example]:
         )
 
 
-def _figures(source: Source) -> Iterator[Figure]:
-    yield from overview.figures(source)
-
-
 def _frame(title: str, **parts: Any) -> str:
     style, script = (
         files("fpray.report").joinpath(name).read_text(encoding="utf-8") for name in ("page.css", "page.js")
@@ -104,9 +100,10 @@ def page(source: Source) -> str:
     done, inputs = (sum(experiment[key] for experiment in source.experiments) for key in ("done", "inputs"))
     report = {
         "finding": overview.finding(source),
+        "caveat": overview.caveat(source),
         "progress": f"This run is unfinished: {done:,} of {inputs:,} traces are in." * (done < inputs),
         "summary": macros.figure(overview.summary(source)),
-        "figures": _within(FIGURE_BYTES, map(macros.figure, _figures(source))),
+        "figures": _within(FIGURE_BYTES, map(macros.figure, overview.figures(source))),
         "sample_sql": examples.sample_sql(source),
         "experiments": described,
         "errors": macros.figure(source.named("errors", "")) if source.query("errors") else None,
@@ -128,8 +125,7 @@ def in_notebook(html: str, height: int) -> str:
     return f'<iframe srcdoc="{escape(html)}" sandbox="allow-scripts" style="width:100%;height:{height}px;border:0"></iframe>'
 
 
-def save(figures: Sequence[Figure], path: Path) -> Path:
-    content = sheets.render(figures, path.suffix.lower().removeprefix("."))
+def write(path: Path, content: bytes) -> Path:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
@@ -138,9 +134,13 @@ def save(figures: Sequence[Figure], path: Path) -> Path:
     return path
 
 
+def save(figures: Sequence[Figure], path: Path) -> Path:
+    return write(path, sheets.render(figures, path.suffix.lower().removeprefix(".")))
+
+
 def save_all(source: Source, folder: Path, form: str) -> list[Path]:
     """The page's charts and galleries, without their titles: a paper has captions."""
-    drawn = [f for f in _figures(source) if not isinstance(f.content, Table) and f.content != Strips([])]
+    drawn = [f for f in overview.figures(source) if not isinstance(f.content, Table) and f.content != Strips([])]
     slugs = (re.sub(r"[^a-z0-9]+", "-", figure.title.lower())[:60].strip("-") for figure in drawn)
     names = (f"{number:02}-{slug}.{form}" for number, slug in enumerate(slugs, 1))
     return [save([figure._replace(title="")], folder / name) for figure, name in zip(drawn, names, strict=True)]

@@ -52,6 +52,7 @@ def overview(query: Query, experiments: Sequence[Record]) -> Iterator[Figure]:
         for row in classes:
             ends = [(i, masks[i, 0], masks[i, traces[i]["n_steps"]]) for i in row["shown"] or ()]
             frames = [Frame(_state(experiment, traces[i], first, last), f"input {i}") for i, first, last in ends]
+            frames = frames or [Frame(None)] * (images and row["certificates"] > 0)
             rows.append(
                 Strip(frames, f"{class_name(experiment, row['class'])}\n{row['certificates']:,} of {row['inputs']:,}")
             )

@@ -6,6 +6,7 @@ from fpray.pictures import Figure, Frame, Graph, Query, Strip, Strips, class_nam
 from fpray.work import Record
 
 MOST_NODES = 200
+QUERIES = {"table3": "The paper's Table 3"}
 
 
 def _prototypes(experiment: Record) -> str:
@@ -39,6 +40,3 @@ def overview(query: Query, experiments: Sequence[Record]) -> Iterator[Figure]:
             yield Figure(
                 f"The prototypes: {experiment['name']}", Graph(nodes, [row["successor"] for row in rows]), sql, note
             )
-
-
-QUERIES = ("table3",)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from fpray.pictures import Figure, Frame, Query, changes, film
 from fpray.work import Record
 
-QUERIES = ("rationales",)
+QUERIES = {"rationales": "Answers and explanations"}
 
 
 def example(query: Query, experiment: Record, trace: Record, steps: Sequence[Record]) -> Iterator[Figure]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from fpray.pictures import Figure, Frame, Query, changes, class_name, film
 from fpray.work import Record
 
-QUERIES = ("rules",)
+QUERIES = {"rules": "The first rule and the last"}
 
 
 def example(query: Query, experiment: Record, trace: Record, steps: Sequence[Record]) -> Iterator[Figure]:

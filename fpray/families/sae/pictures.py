@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from fpray.pictures import Figure, Frame, Lines, Panel, Query, film, of, series
+from fpray.text import printable
 from fpray.work import Record
 
-QUERIES = ("divergence", "table2")
+QUERIES = {"divergence": "The paper's verdict beside the true one", "table2": "The paper's Table 2"}
 STOP = "the paper stops"
 
 
@@ -32,11 +33,15 @@ def example(query: Query, experiment: Record, trace: Record, steps: Sequence[Rec
         pieces = [
             piece
             for token, p in tops
-            for piece in ((f"“{token}”", "" if token in known else "new"), (f" {p:.2f}  ", ""))
+            for piece in ((f"“{printable(token)}”", "" if token in known else "new"), (f" {p:.2f}  ", ""))
         ]
         return Frame(pieces or [("the logits overflowed", "gone")])
 
-    yield Figure(trace["prompt"], film(trace, steps, frame), note="The five likeliest next tokens.")
+    yield Figure(
+        trace["prompt"],
+        film(trace, steps, frame),
+        note="The five likeliest next tokens. Those that step 0 lacks are marked.",
+    )
     yield Figure("", _panels(steps, trace["support_repeat_step"], "norm"))
 
 
@@ -44,9 +49,10 @@ def overview(query: Query, experiments: Sequence[Record]) -> Iterator[Figure]:
     for experiment in experiments:
         sql = (
             "SELECT step, count(*) AS prompts, median(steps.norm / traces.norm) AS norm,\n"
-            "  quantile_cont(steps.norm / traces.norm, 0.1) AS norm_low, quantile_cont(steps.norm / traces.norm, 0.9) AS norm_high,\n"
-            "  median(jaccard_previous) AS jaccard_previous, median(jaccard_first) AS jaccard_first, median(kl) AS kl,\n"
-            "  median(support_repeat_step) AS paper_stops\n"
+            "  quantile_cont(steps.norm / traces.norm, 0.1) AS norm_low,\n"
+            "  quantile_cont(steps.norm / traces.norm, 0.9) AS norm_high,\n"
+            "  median(jaccard_previous) AS jaccard_previous, median(jaccard_first) AS jaccard_first,\n"
+            "  median(kl) AS kl, median(support_repeat_step) AS paper_stops\n"
             f"FROM steps JOIN traces USING (experiment, input_id) WHERE {of([experiment])} AND isfinite(steps.norm)\n"
             "GROUP BY step ORDER BY step"
         )

@@ -22,7 +22,7 @@ from fpray.models.fingerprint import fingerprint
 from fpray.models.language import LanguageModel, blocks_of, find_module
 from fpray.models.settings import locate_model, split_function
 from fpray.models.vllm_patching import block_number
-from fpray.recursion.properties import columns_of
+from fpray.recursion.properties import columns_of, fetch
 from fpray.seeds import sample_ids
 
 SHARD = {False: 64, True: 512}
@@ -48,7 +48,7 @@ def plan_files(job: SaeJob, workspace: Workspace) -> Plan:
     if job.model.backend == "vllm":
         block_number(model.net, sae.settings.module or "")
     load = model.loader(VLLM_SHARE * (job.resources.gpus or 1))
-    planned = _plan(replace(job, model=model.settings), source, sae, model.digest, load, on_gpu)
+    planned = _plan(replace(job, model=model.settings), source, sae, model.digest, load, on_gpu, workspace.folder)
     return replace(planned, pooled=True, memory=sae.n_bytes + model.n_bytes)
 
 
@@ -63,23 +63,35 @@ def plan_objects(job: SaeJob, model: Any, prompts: Any, answers: Any) -> Plan:
     records = [{"prompt": prompt, "answer": answer} for prompt, answer in zip(prompts, answers, strict=True)]
     source = Prompts(records, {"prompt": str, "answer": str}, {})
     sae = _foreign(job.explainer, copied(given[0]), "", net) if given else _find(job.explainer, net, Path.cwd())
-    return _plan(job, source, sae, net.name_or_path, lambda _: LanguageModel(net, tokenizer), net.device.type == "cuda")
+    return _plan(
+        job,
+        source,
+        sae,
+        net.name_or_path,
+        lambda _: LanguageModel(net, tokenizer),
+        net.device.type == "cuda",
+        Path.cwd(),
+    )
 
 
-def _plan(job: SaeJob, source: Prompts, sae: Found, model: str, load: Callable[[str], Any], on_gpu: bool) -> Plan:
+def _plan(
+    job: SaeJob, source: Prompts, sae: Found, model: str, load: Callable[[str], Any], on_gpu: bool, folder: Path
+) -> Plan:
     job, ids = replace(job, explainer=sae.settings), range(len(source))[: job.data.limit]
     unanswered = (row for row in source.scan(ids) if row.columns["answer"] is None)
     if any(isinstance(p, AnswerInTopK) for p in job.properties) and (row := next(unanswered, None)):
         raise JobError(f"properties: `answer-in-top-k` needs answers, and input {row.id} has none.")
+    wanted, digests = fetch(job.properties, folder)
+    ready: Any = tuple(wanted)
     controlled = frozenset(sample_ids(len(ids), CONTROL_SAMPLE, job.seed, "controls") if job.controls else ())
     return Plan(
         settings=job,
         source=source,
         n_inputs=len(ids),
         shard_size=SHARD[on_gpu],
-        digests={"data": survey(source.scan(ids)).digest, "model": model, "SAE": sae.digest},
+        digests=digests | {"data": survey(source.scan(ids)).digest, "model": model, "SAE": sae.digest},
         load=load,
-        start=partial(_start, sae.load, job, controlled),
+        start=partial(_start, sae.load, replace(job, properties=ready), controlled),
         untried=True,
         columns=COLUMNS | {"steps": COLUMNS["steps"] | columns_of(job.properties)},
         facts={"explainer": "sae-rescaled" if job.explainer.rescale else "sae", "dtype": job.model.dtype},

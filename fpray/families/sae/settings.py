@@ -6,7 +6,7 @@ from fpray.data.settings import Data, locate_data
 from fpray.errors import JobError
 from fpray.families.base import Job, Plan, RecursionJob, Workspace
 from fpray.models.settings import CausalModel, locate_checkpoint, locate_model, split_function
-from fpray.recursion.properties import Property, SamePrediction, check_distinct
+from fpray.recursion.properties import Custom, Property, SamePrediction, check_distinct
 from fpray.settings import Settings, setting
 from fpray.work import Record
 
@@ -56,7 +56,7 @@ class SaeJob(RecursionJob):
     model: CausalModel
     explainer: Autoencoding
     max_steps: int = setting(500, ge=1)
-    properties: tuple[SamePrediction | AnswerInTopK | KlBelow, ...] = (SamePrediction(),)
+    properties: tuple[SamePrediction | AnswerInTopK | KlBelow | Custom, ...] = (SamePrediction(),)
     controls: tuple[Literal["noise"], ...] = ("noise",)
 
     def __post_init__(self) -> None:
