@@ -8,7 +8,7 @@ from fpray.errors import JobError, RunError
 if TYPE_CHECKING:
     from fpray.api import Run, Traced, audit, check, compare_backends, open, run, trace, train, verify
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "JobError",
     "Run",
