@@ -122,7 +122,8 @@ def page_of(title: str, shown: Sequence[Example]) -> str:
 
 def in_notebook(html: str, height: int) -> str:
     """In a frame of its own, where its styles meet no others."""
-    return f'<iframe srcdoc="{escape(html)}" sandbox="allow-scripts" style="width:100%;height:{height}px;border:0"></iframe>'
+    style = f"width:100%;height:{height}px;border:0"
+    return f'<iframe srcdoc="{escape(html)}" sandbox="allow-scripts" style="{style}"></iframe>'
 
 
 def write(path: Path, content: bytes) -> Path:
