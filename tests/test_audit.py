@@ -150,10 +150,10 @@ def test_with_every_input_a_neighbour_the_curves_are_those_of_all_pairs(run):
 def test_the_half_that_decides_is_valid_and_the_other_leaves_the_class_behind(run):
     found = {row["name"]: row for row in named(run, "audit_validity", "explanation = 'final'")}
     top, bottom = found["top"], found["bottom"]
-    assert top["held_out"] == COUNT / 3 and top["error"] == bottom["remainder"] < 0.2
+    assert top["held_out"] == COUNT / 3 and top["error"] == bottom["remainder_error"] < 0.2
     # In blocks of consecutive inputs, these two would seem to know the class.
-    assert bottom["error_high"] > 0.5 > bottom["error_low"] and top["majority"] > 0.3
-    assert top["error"] < top["random_mask"] and top["shared_bits"] < 0.1 and top["guess_bits"] > 0.7
+    assert bottom["error_high"] > 0.5 > bottom["error_low"] and top["majority_error"] > 0.3
+    assert top["error"] < top["random_mask_error"] and top["shared_bits"] < 0.1 and top["guess_bits"] > 0.7
     guesses = named(run, "audit_guesses", "name = 'top' AND explanation = 'final'")
     wrong = sum(row["from_explanation"] != CLASSES[row["input_id"]] for row in guesses)
     interval = binomtest(int(wrong), len(guesses)).proportion_ci(method="wilson")

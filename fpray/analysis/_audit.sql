@@ -76,11 +76,11 @@ SELECT
     experiment, explanation,
     count(*) AS held_out,
     rate(own) AS error, rate_low(own) AS error_low, rate_high(own) AS error_high,
-    rate(chance) AS random_mask, rate_low(chance) AS random_mask_low, rate_high(chance) AS random_mask_high,
-    rate(blind) AS majority,
-    rate(whole) AS whole_input,
+    rate(chance) AS random_mask_error, rate_low(chance) AS random_mask_error_low, rate_high(chance) AS random_mask_error_high,
+    rate(blind) AS majority_error,
+    rate(whole) AS input_error,
     paired(chance, own) AS lead, paired_low(chance, own) AS lead_low, paired_high(chance, own) AS lead_high,
-    rate(rest) AS remainder, rate_low(rest) AS remainder_low, rate_high(rest) AS remainder_high,
+    rate(rest) AS remainder_error, rate_low(rest) AS remainder_error_low, rate_high(rest) AS remainder_error_high,
     shared_bits(from_explanation, from_remainder) AS shared_bits,
     bits(from_remainder) AS guess_bits
 FROM wrong

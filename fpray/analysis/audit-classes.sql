@@ -14,7 +14,7 @@ measured AS (
         experiment, explanation, class,
         rate(truth) AS share,
         rate(own <> truth) AS error, rate_low(own <> truth) AS error_low, rate_high(own <> truth) AS error_high,
-        rate(rest <> truth) AS remainder, rate_low(rest <> truth) AS remainder_low, rate_high(rest <> truth) AS remainder_high,
+        rate(rest <> truth) AS remainder_error, rate_low(rest <> truth) AS remainder_error_low, rate_high(rest <> truth) AS remainder_error_high,
         shared_bits(own, rest) AS shared_bits,
         bits(rest) AS guess_bits
     FROM binary_guesses

@@ -1,9 +1,9 @@
--- The audit of each experiment's first explanation and its final one. Smaller is better, but for `remainder`.
---   error        Definition 4: how often the best probe misses the model's class, from the explanation;
---   random_mask  the same from a random mask of that size, and `majority` from nothing;
---   remainder    Definition 5: the same from what the explanation leaves out;
---   shared_bits  an estimate of the least that the explanation and the remainder have in common;
---   beta, gamma  Definitions 1 and 2 at the logits, in typical distances: lower bounds. See `audit-layers`.
+-- The audit of each experiment's first explanation and its final one.
+--   error              Definition 4: how often the best probe misses the model's class, from the explanation;
+--   random_mask_error  the same from a random mask of that size, and `majority_error` from nothing;
+--   remainder_error    Definition 5: the same from what the explanation leaves out;
+--   shared_bits        an estimate of the least that the explanation and the remainder have in common;
+--   beta, gamma        Definitions 1 and 2 at the logits, in typical distances: lower bounds. See `audit-layers`.
 WITH blocks AS (
     SELECT
         experiment,
@@ -44,9 +44,9 @@ SELECT
     CASE explanation WHEN 'first' THEN first_size WHEN 'final' THEN final_size END AS size,
     held_out,
     error, error_low, error_high,
-    random_mask, random_mask_low, random_mask_high,
-    majority,
-    remainder, remainder_low, remainder_high,
+    random_mask_error, random_mask_error_low, random_mask_error_high,
+    majority_error,
+    remainder_error, remainder_error_low, remainder_error_high,
     shared_bits,
     beta,
     gamma,
