@@ -1,17 +1,20 @@
-"""The SAE recursion with every step scored, against one pass for each prompt and step.
+"""The SAE recursion with every step scored, on a GPU: Llama-3.1-8B's shape, random weights, 131,072 latents.
 
-python benchmarks/sae.py models/sae        SmolLM2-135M on one thread, with the SAE of jobs/train-sae.yaml
-python benchmarks/sae.py --llama-shape     on a GPU: Llama-3.1-8B's shape, random weights, 131,072 latents
+    python benchmarks/sae.py
+
+It also holds the SAE's rows of `speed.py`.
 """
 
 import argparse
 import copy
+import operator
 import statistics
 import time
 from importlib.resources import files
 from pathlib import Path
 
 import torch
+from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
 from fpray.data.prompts import open_prompts
@@ -64,28 +67,31 @@ def pass_by_pass(stock, tuned, prompt, n_steps):
     return predictions
 
 
-def on_one_thread(folder, repeats):
-    torch.set_num_threads(1)
+def on_one_thread(folder, race):
+    """Rows for the table of `speed.py`. The plain pass gives only each prompt's first prediction."""
     stock = AutoModelForCausalLM.from_pretrained(SMOL, dtype=torch.float32).requires_grad_(False)
-    net = with_dense_layers(copy.deepcopy(stock))
-    folder = Path(folder) / "layers.22"
+    net, folder = with_dense_layers(copy.deepcopy(stock)), Path(folder) / "layers.22"
     tuned, rows = experiment(net, Config.read(folder / "cfg.json").load(folder), "layers.22"), shard(SHARD[False])
-    tuned(rows[:1])
-    fast, slow, few = [], [], rows[:3]
-    for _ in range(repeats):
-        seconds, tables = timed(lambda: tuned(rows))
-        fast.append(seconds / len(tables["steps"]))
-        ours = [[step["prediction"] for step in tables["steps"] if step["input_id"] == row.id] for row in few]
-        pairs = list(zip(few, ours, strict=True))
-        seconds, theirs = timed(
-            lambda pairs=pairs: [pass_by_pass(stock, tuned, row.input, len(own) - 1) for row, own in pairs]
-        )
-        slow.append(seconds / sum(map(len, theirs)))
-    states, fast, slow = len(tables["steps"]) / len(rows), statistics.median(fast), statistics.median(slow)
-    print(f"{states:.1f} states a prompt; the same top token at every step: {ours == theirs}")
-    print(f"one pass for each prompt and step  {1000 * slow * states:8.0f} ms a prompt (on {len(few)})")
-    print(f"fpray                              {1000 * fast * states:8.0f} ms a prompt (on {len(rows)})")
-    print(f"ratio                              {slow / fast:8.1f} (target: 35)")
+    steps = tuned(rows)["steps"]
+    ours = [[step["prediction"] for step in steps if step["input_id"] == row.id] for row in rows]
+    tokens, few = [torch.tensor(tuned.lm.encode(row.input)) for row in rows], list(zip(rows, ours, strict=True))[:3]
+    ids, mask = (pad_sequence(x, True, padding_side="left") for x in (tokens, list(map(torch.ones_like, tokens))))
+    found = race(
+        {
+            "fpray": lambda: tuned(rows),
+            "loop": lambda: [pass_by_pass(stock, tuned, row.input, len(own) - 1) for row, own in few],
+            "pass": lambda: stock(ids, mask, logits_to_keep=1, use_cache=False).logits[:, -1].argmax(1).tolist(),
+        }
+    )
+    title, fast = f"SAE, {len(steps) / len(rows):.0f} states a prompt", 1000 * found["fpray"][0] / len(rows)
+    (loop, looped), (plain, firsts) = found["loop"], found["pass"]
+    loop, plain = 1000 * loop / sum(map(len, looped)) * len(steps) / len(rows), 1000 * plain / len(rows)
+    with torch.profiler.profile() as profile:
+        seconds, _ = timed(lambda: tuned(rows))
+    products = sum(event.cpu_time_total for event in profile.key_averages() if "_linear_pointwise" in event.key) / 1e6
+    same = sum(map(operator.eq, looped, ours)), sum(first == own[0] for first, own in zip(firsts, ours, strict=True))
+    yield title, "loop", loop, fast, loop / fast, 60, f"{same[0]} of {len(few)}", products / seconds
+    yield title, "one plain pass", plain, fast, plain / fast, 0.5, f"{same[1]} of {len(rows)}", products / seconds
 
 
 def at_llamas_shape(repeats, shrink):
@@ -102,24 +108,19 @@ def at_llamas_shape(repeats, shrink):
     runs = [timed(lambda: tuned(rows)) for _ in range(repeats + 1)][1:]
     rate = len(rows) / statistics.median(seconds for seconds, _ in runs)
     print(f"{type(tuned.patcher).__name__}, {len(runs[0][1]['steps']) / len(rows):.1f} states a prompt")
-    print(f"{rate:.0f} prompts a second (target: 150)")
+    print(f"{rate:.0f} prompts a second (aim: 400)")
     if gpu:
         print(f"{torch.cuda.max_memory_allocated() / 1e9:.1f} GB on {torch.cuda.get_device_name()} (target: under 40)")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("sae", nargs="?", default="models/sae")
-    parser.add_argument("--llama-shape", action="store_true")
     parser.add_argument(
         "--shrink", type=int, default=1, help="divide Llama's widths by this, to try the script on a CPU"
     )
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
-    if arguments.llama_shape:
-        at_llamas_shape(arguments.repeats, arguments.shrink)
-    else:
-        on_one_thread(arguments.sae, arguments.repeats)
+    at_llamas_shape(arguments.repeats, arguments.shrink)
 
 
 if __name__ == "__main__":

@@ -87,18 +87,18 @@ def test_a_torchvision_model_brings_its_weights_transform(tmp_path):
 
 @pytest.mark.parametrize("rule", ["epsilon", "z+", "gamma"])
 def test_lrp_on_a_trained_resnet_is_zennits(rule):
-    net, x = copy.deepcopy(resnet()).double(), photo().double()
+    net, x = copy.deepcopy(resnet()).double(), photo(32).double()
     if rule == "gamma":  # zennit's gamma also scales the biases, so the two can agree only without any.
         for layer in net.modules():
             for name in ("bias", "running_mean"):
                 if (shift := getattr(layer, name, None)) is not None:
                     shift.data.zero_()
     net.fc.bias.data.add_(20 * (rule == "z+"))
-    weighted = {"z+": ZPlus(1e-12, zero_params="bias"), "gamma": Gamma(0.25, 1e-12), "epsilon": Epsilon(1e-12)}[rule]
+    weighted = {"z+": ZPlus(1e-20, zero_params="bias"), "gamma": Gamma(0.25, 1e-20), "epsilon": Epsilon(1e-20)}[rule]
     composite = LayerMapComposite(
-        [*layer_map_base(1e-12), (nn.Conv2d, weighted), (nn.Linear, weighted)], [ResNetCanonizer()]
+        [*layer_map_base(1e-20), (nn.Conv2d, weighted), (nn.Linear, weighted)], [ResNetCanonizer()]
     )
-    found = scores(net, x.float(), {"name": "lrp", "rule": rule, "epsilon": 1e-12}, thin=False, dtype="float64")
+    found = scores(net, x.float(), {"name": "lrp", "rule": rule, "epsilon": 1e-20}, thin=False, dtype="float64")
     with Gradient(net, composite) as method:
         _, relevance = method(x, lambda logits: logits * torch.eye(1000, dtype=x.dtype)[:1])
     assert_close(found, relevance.detach().sum(1).flatten(1), 1e-3)
@@ -118,7 +118,7 @@ def test_deeplift_adds_up_on_a_resnet_that_reuses_its_relus():
 
 class Functional(nn.Linear):
     def forward(self, x):
-        return super().forward((x.flatten(1) - 0.5).relu().square())
+        return super().forward((x.flatten(1) - 0.02).relu())
 
 
 def test_scores_that_do_not_add_up_or_are_not_finite_are_refused_before_the_run():

@@ -37,6 +37,7 @@ def test_precision_coverage_and_length_against_enumeration(formula, precision):
             and step["rule_precision"] == pytest.approx(share, abs=0.05)
             and step["coverage"] == coverage
         )
+        assert step["table_precision"] == share
         # No shorter rule would have been clearly precise enough.
         assert not any(
             exact(step["input_id"], mask)[0] > precision + 0.04 for mask in cube if mask.sum() < step["size"]
@@ -55,6 +56,7 @@ def test_a_rule_on_numbers_reads_as_the_models_own_threshold():
         "SELECT DISTINCT final_rule, final_rule_precision, final_coverage, certified FROM traces ORDER BY 1"
     )
     assert found.fetchall() == [("x <= 49", 1, 0.5, True), ("x > 49", 1, 0.5, True)]
+    assert records(traced, "summary")[0]["reseed"] == 1
     assert traced.sql("SELECT text FROM steps WHERE input_id = 0 AND step = 1").fetchall()[0] == (
         "x = 0, colour = blue",
     )
@@ -71,6 +73,12 @@ def test_an_explainer_built_to_loop_is_a_cycle_of_its_period(tmp_path, period):
     traced = fpray.trace(Formula("a"), CUBE, {"source": f"{tmp_path}/loop.py:explain"}, kind="rules")
     ends = traced.sql("SELECT DISTINCT outcome, period, n_steps, certified, grew FROM traces").fetchall()
     assert ends == [("cycle", period, period, False, True)] and records(traced, "rules")[0]["cycles"] == 1
+
+
+def test_a_cycle_between_two_bounds_on_one_column_has_not_grown(tmp_path):
+    (tmp_path / "loop.py").write_text("def explain(row, target):\n    return [('a', '<=' if row['a'] else '>', 0)]")
+    traced = fpray.trace(Formula("a"), CUBE, {"source": f"{tmp_path}/loop.py:explain"}, kind="rules")
+    assert traced.sql("SELECT DISTINCT outcome, grew FROM traces").fetchall() == [("cycle", False)]
 
 
 def test_a_drawn_fill_follows_the_seed():

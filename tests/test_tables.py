@@ -2,6 +2,7 @@
 
 import importlib.util
 import re
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,14 +14,17 @@ from sklearn.compose import make_column_transformer
 from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import pairwise_distances
+from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 from support import ROOT, first_system, records
 
 import fpray
 from fpray.data.settings import Data
-from fpray.data.table import open_table
+from fpray.data.table import Expected, held_table, open_table
 from fpray.families.features.explainers.base import Query
+from fpray.models.settings import TableModel
+from fpray.models.tabular import adopt_table
 
 EXAMPLES = ROOT / "jobs" / "examples"
 WINE, PENGUINS = (pd.read_csv(EXAMPLES / f"{name}-test.csv") for name in ("wine", "penguins"))
@@ -56,12 +60,15 @@ def test_tree_scores_add_up_where_values_lie_on_thresholds():
 
 
 def test_categorical_splits_get_the_kernel_which_is_exact_on_six_columns():
-    model, rows = examples.penguins(), PENGUINS.drop(columns="species")[:12]
+    model, rows = examples.penguins(), PENGUINS.drop(columns="species")[:4]
     found, settings = scores(model, rows, {"name": "shap"})
 
     def value(masks):
-        mixed = (rows.assign(**rows.iloc[0][mask > 0]) for mask in masks)
-        return model.predict_proba(pd.concat(mixed))[:, 0].reshape(len(masks), -1).mean(1)
+        kept = masks.repeat(len(rows), 0) > 0
+        mixed = {
+            name: np.where(kept[:, i], rows[name][0], np.tile(rows[name], len(masks))) for i, name in enumerate(rows)
+        }
+        return model.predict_proba(pd.DataFrame(mixed))[:, 0].reshape(len(masks), -1).mean(1)
 
     np.testing.assert_allclose(
         found, shap.explainers.Exact(value, np.zeros((1, 6)))(np.ones((1, 6))).values[0], atol=1e-6
@@ -103,7 +110,7 @@ def test_labels_and_columns_are_matched_by_name():
         fpray.trace(model, given, "integrated-gradients")
 
 
-@pytest.mark.parametrize("explainer", ["integrated-gradients", "shap", "Occlusion"])
+@pytest.mark.parametrize("explainer", ["integrated-gradients", "shap", "Occlusion", "KernelShap"])
 def test_a_torch_module_keeps_the_columns_that_lift_it_above_the_median(explainer):
     net, rows = torch.nn.Linear(3, 2), np.array([[3.0, 3, 1], [2, 2, 2], [1, 1, 3]])
     net.weight.data, net.bias.data = torch.tensor([[1.0, -1, -1], [0, 0, 0]]), torch.tensor([3.0, 0])
@@ -121,12 +128,50 @@ def test_the_example_runs_and_verifies(ray_cluster, tmp_path):
     assert fpray.verify(tmp_path, sample=2).passed
 
 
+@pytest.mark.parametrize("values", [[" a", " b"], ["None", "x"], ["01", "1"], [2, 3], [True, False]], ids=str)
+@pytest.mark.parametrize("form", ["frame", "csv", "parquet"])
+def test_the_model_sees_the_values_that_it_was_fitted_on(tmp_path, values, form):
+    rows = pd.DataFrame({"c": values * 10})
+    encoder = make_pipeline(FunctionTransformer(lambda x: x.astype(str)), OneHotEncoder(handle_unknown="ignore"))
+    encoder = encoder if values == [2, 3] else OneHotEncoder(handle_unknown="ignore")
+    fitted = make_pipeline(encoder, LogisticRegression()).fit(rows, [0, 1] * 10)
+    if form != "frame":
+        getattr(rows, f"to_{form}")(tmp_path / f"t.{form}", index=False)
+    read = (
+        partial(held_table, rows, None) if form == "frame" else partial(open_table, Data(source=f"t.{form}"), tmp_path)
+    )
+    model, table = adopt_table(fitted, read, TableModel(source="-"))
+    np.testing.assert_allclose(model.logits(torch.from_numpy(table.values)[:, None]).exp(), fitted.predict_proba(rows))
+
+
+def test_class_names_gaps_and_thresholds_of_an_estimator():
+    rows, y = X[["alcohol", "ash"]][:20], (Y[:20] > 0).astype(int)
+    model, names = LogisticRegression().fit(rows, y), {"model.classes": ["first", "other"]}
+    traces = records(fpray.trace(model, rows.mask(rows == rows.iloc[0, 0]), "shap", labels=y, set=names), "FROM traces")
+    assert (
+        [t["label"] for t in traces] == y.tolist()
+        and "`alcohol` is missing" in traces[0]["error"]
+        and not traces[1]["error"]
+    )
+    with pytest.raises(fpray.JobError, match="outputs are 0, 1, in that order"):
+        fpray.trace(model, rows, "random", set={"model.classes": ["1", "0"]})
+    with pytest.raises(fpray.JobError, match="`predict` is not the likeliest"):
+        fpray.trace(FixedThresholdClassifier(model, threshold=0.05).fit(rows, y), rows, "random")
+
+
+def test_classes_that_are_named_by_numbers_are_matched_by_name():
+    traced = fpray.trace(
+        torch.nn.Linear(1, 3), np.eye(3)[:, :1], "random", labels=[2, 10, 1], set={"model.classes": ["1", "10", "2"]}
+    )
+    assert traced.traces["label"].to_pylist() == [2, 1, 0]
+
+
 CLEAN = "mass,colour,label\n1.5,red,a\n2250,,b\n,blue,a\n"
 
 
 def read(tmp_path, text):
     (tmp_path / "t.csv").write_bytes(text.encode())
-    table = open_table(Data(source="t.csv"), tmp_path, ("mass", "colour"), (), None)
+    table = open_table(Data(source="t.csv"), tmp_path, Expected(("mass", "colour")))
     return [(table.layout.record(row.input), row.columns) for row in table.read(range(len(table)))]
 
 
@@ -153,6 +198,7 @@ def test_a_file_as_people_save_it_gives_the_clean_files_rows(tmp_path, text):
         (CLEAN.replace("2250", '"2,250"'), "`2,250`, in the column `mass` of input 1, may have decimals or thousands"),
         ("mass;colour\n1,5;red\n2.250;red\n", "`2.250`"),
         (CLEAN + "3 kg,red,a\n", "input 3 has `3 kg`"),
+        ("1.5,2\n3,4\n", "first line is all numbers"),
         (CLEAN + "3,5,red,a\n", "line 5 has 4 cells"),
     ],
 )

@@ -1,4 +1,4 @@
--- Every two experiments that read the same rows, on the inputs that both have a result for.
+-- Every two experiments that read the same rows, or in one run the same source, on the inputs that both have a result for.
 -- `difference` is a's certified rate less b's, with a paired 95% interval.
 -- `overlap` is the mean Jaccard index of the last states, where both are fixed points: of their pixels,
 -- whatever features they were cut into, or else of their words, columns, latents or prototypes.
@@ -6,6 +6,7 @@
 WITH described AS (
     SELECT
         experiment, name, position, kind, data_digest,
+        (run, json_merge_patch(settings->'$.data', '{"limit": null}')::VARCHAR) AS rows,
         (settings->>'$.model.input_shape[1]')::BIGINT AS height,
         (settings->>'$.model.input_shape[2]')::BIGINT AS width,
         coalesce((settings->>'$.explainer.patch_size')::BIGINT, 1) AS side,
@@ -38,7 +39,7 @@ pairs AS (
         len(list_intersect(ea.members, eb.members)) AS shared,
         among(a.space = b.space, shared / (len(ea.members) + len(eb.members) - shared)) AS jaccard
     FROM described AS a
-    JOIN described AS b ON a.position < b.position AND a.data_digest = b.data_digest
+    JOIN described AS b ON a.position < b.position AND (a.data_digest = b.data_digest OR a.rows = b.rows)
     JOIN traces AS ta ON ta.experiment = a.experiment AND ta.error IS NULL
     JOIN traces AS tb ON tb.experiment = b.experiment AND tb.error IS NULL AND tb.input_id = ta.input_id
     LEFT JOIN ends AS ea ON ea.experiment = a.experiment AND ea.input_id = ta.input_id

@@ -16,9 +16,10 @@ SELECT
     avg(final_size) AS final_columns,
     avg(rule_precision) AS first_precision,
     avg(final_rule_precision) AS final_precision,
+    avg(final_table_precision) AS final_table_precision,
     avg(coverage) AS first_coverage,
     avg(final_coverage) AS final_coverage
-FROM (SELECT experiment, input_id, outcome, error, certified, n_steps, grew, final_size, COLUMNS('^final_(precise|rule_precision|coverage)$') FROM traces)
+FROM (SELECT experiment, input_id, outcome, error, certified, n_steps, grew, final_size, COLUMNS('^final_(precise|rule_precision|table_precision|coverage)$') FROM traces)
 LEFT JOIN (SELECT experiment, input_id, size AS first_size, rule_precision, coverage FROM steps WHERE step = 1) USING (experiment, input_id)
 JOIN experiments USING (experiment)
 GROUP BY position, name

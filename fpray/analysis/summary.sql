@@ -12,6 +12,7 @@ WITH real AS (
         rate(certified) AS certified,
         rate_low(certified) AS certified_low,
         rate_high(certified) AS certified_high,
+        count_if(certified AND try_cast(cut_off AS BOOLEAN)) AS cut_off,
         avg(n_steps) AS steps,
         margin(n_steps) AS steps_margin,
         avg(final_size) AS final_size,
@@ -44,7 +45,7 @@ controlled AS (
 )
 SELECT
     name,
-    real.* EXCLUDE (experiment, steps, steps_margin, final_size, final_size_margin),
+    real.* EXCLUDE (experiment, cut_off, steps, steps_margin, final_size, final_size_margin),
     controlled.* EXCLUDE (experiment, lead),
     steps,
     steps_margin,
@@ -52,6 +53,7 @@ SELECT
     final_size_margin,
     -- A control counts against the certificates unless its whole interval is below half the certified rate.
     CASE
+        WHEN kind = 'rationales' AND cut_off > 0 THEN cut_off || ' of the certified traces have text that was cut off.'
         WHEN certified IS NULL OR kind IN ('prototypes', 'rules', 'rationales') THEN NULL
         WHEN noise IS NOT NULL THEN
             'the properties hold throughout for ' || percent(preserved) || ', and under noise of the same size for ' || percent(noise) || '.'

@@ -58,7 +58,13 @@ def _read(content: bytes) -> NDArray[Any]:
         raise ValueError(f"{image.width:,} x {image.height:,} pixels are more than the limit of {MAX_PIXELS:,}")
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith("I"):
-        return np.asarray(image).clip(0, 65535).astype(np.uint16)
+        if not 0 <= (values := np.asarray(image)).min() <= values.max() <= 65535:
+            raise ValueError(f"its values run from {values.min()} to {values.max()}, and not within 16 bits")
+        return values.astype(np.uint16)
+    if image.has_transparency_data:
+        *colours, alpha = (low < high for low, high in image.convert("RGBA").getextrema())  # type: ignore[misc]
+        if alpha and not any(colours):
+            raise ValueError("it is drawn in its transparency alone. Put it on a background")
     if image.mode not in ("L", "F", "RGB"):
         image = image.convert("L" if image.mode in ("1", "LA") else "RGBA")
     return np.atleast_3d(np.asarray(image))[:, :, :3]

@@ -4,12 +4,13 @@ import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from fpray.data.labels import number_names
+from fpray.data.labels import are_numbers, number_names
 from fpray.data.memory import each_label
 from fpray.data.parquet import ParquetRows
 from fpray.data.records import Records, as_text, open_records
 from fpray.data.settings import Data, renamed_columns
 from fpray.data.source import Source, find_column, need_column
+from fpray.errors import JobError
 from fpray.work import Record, Row
 
 LABELS = ("label", "labels", "target", "class")
@@ -17,8 +18,10 @@ TEXTS = ("text", "sentence", "prompt")
 
 
 class Labelled(Source):
-    def __init__(self, records: Records, label: str | None, inputs: Collection[str], named: bool = False) -> None:
-        """With `named`, a label such as "1" or "-1" is a class's name, and not its position."""
+    def __init__(
+        self, records: Records, label: str | None, inputs: Collection[str], classes: Sequence[str] | None = None
+    ) -> None:
+        """Where an estimator's `classes` are numbers, a label such as "1" or "-1" is a name, and not a position."""
         self.records, self.label, rows = records, label, records.rows
         others = [name for name in records.types if name != label and name not in inputs]
         self.others = {f"data_{name}" if name == "label" else name: name for name in others}
@@ -27,8 +30,12 @@ class Labelled(Source):
             () if not label else rows.distinct(label) if isinstance(rows, ParquetRows) else (r.get(label) for r in rows)
         )
         names = set(map(_name, found)) - {""}
-        if named:
-            self.classes = sorted(names) or None
+        if names == {"-1", "1"} and "-1" not in (classes or ()):
+            raise JobError(
+                "data.source: the labels are -1 and 1, but -1 stands for no label. Number the classes from 0."
+            )
+        if are_numbers(classes):
+            self.classes = sorted(names - ({"-1"} - set(classes or ()))) or None
             self.numbers = {name: number for number, name in enumerate(self.classes or ())}
         else:
             self.numbers, self.classes = number_names(names)

@@ -18,6 +18,10 @@ def number_names(names: Iterable[str]) -> tuple[dict[str, int], list[str] | None
     return {name: number for number, name in enumerate(ordered)}, ordered
 
 
+def are_numbers(classes: Sequence[str] | None) -> bool:
+    return bool(classes) and all(name.removeprefix("-").isdecimal() for name in classes or ())
+
+
 class Relabelled(Source):
     """A source whose labels are the model's class numbers."""
 
@@ -45,6 +49,10 @@ def match_labels(
     if source.classes and classes:
         _check_range(labels, len(source.classes), "the data's named classes")
         return Relabelled(source, dict(enumerate(_numbers(source.classes, classes, aliases or {}))))
+    if classes and are_numbers(classes) and list(map(int, classes)) != list(range(n_classes)):
+        # As when torchvision has sorted the folders as text: 0, 1, 10, 2.
+        found = _numbers([str(label) for label in sorted(labels)], [str(int(name)) for name in classes], {})
+        return Relabelled(source, dict(zip(sorted(labels), found, strict=True)))
     if source.classes and not source.numbered:
         raise JobError(
             f"model.classes: the labels are names, and the model's {n_classes} outputs have none. List them "

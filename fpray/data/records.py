@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,6 +23,8 @@ TITLE_LINES = 10
 class Records(NamedTuple):
     rows: ParquetRows | Sequence[Record]
     types: dict[str, Any]
+    as_written: bool = False
+    """Its cells are text, whatever they stand for."""
     semicolons: bool = False
     """Spreadsheets separate cells so where the comma is the decimal sign."""
 
@@ -41,7 +44,9 @@ def open_records(data: Data, folder: Path, expected: Sequence[str], default_spli
     else:
         parts = [_read(file, suffix, [*expected, *(data.columns or {}).values()]) for file in files]
         held = [record for part, _ in parts for record in part]
-        records = Records(held, {name: str for row in held for name in row}, all(sign == ";" for _, sign in parts))
+        records = Records(
+            held, {name: str for row in held for name in row}, True, all(sign == ";" for _, sign in parts)
+        )
     if not len(records.rows):
         raise JobError(f"data.source: {data.source} has no rows.")
     return records
@@ -108,6 +113,8 @@ def _delimited(text: str, delimiter: str, skipped: int) -> Iterator[Record]:
         header = [name.strip() for name in next(reader, [])]
         if twice := [name for name in header if name and header.count(name) > 1]:
             raise ValueError(f"two columns are called `{twice[0]}`.")
+        if header and all(re.fullmatch(r"-?[\d.,]+", name) for name in header) and header[:2] != ["0", "1"]:
+            raise ValueError("its first line is all numbers. Put a line of column names above it.")
         # A blank row is no input. In a file of one column, "" is an empty prompt.
         for cells in (cells for cells in reader if "".join(cells).strip() or (cells == [""] and len(header) == 1)):
             if len(cells) != len(header):
@@ -115,6 +122,8 @@ def _delimited(text: str, delimiter: str, skipped: int) -> Iterator[Record]:
                     f"line {skipped + reader.line_num} has {len(cells)} cells and the header, line {skipped + 1}, "
                     f"has {len(header)}. A cell with a separator in it needs quotes."
                 )
+            if delimiter == "\t" and any("\t" in cell.partition("\n")[0] and "\n" in cell for cell in cells):
+                raise csv.Error("a quoted cell seems to swallow the rows after it")
             yield {name: cell for name, cell in zip(header, cells, strict=True) if name}
     except csv.Error as error:
         raise ValueError(

@@ -1,16 +1,16 @@
-"""Named columns as one array of floats, in which a category is its number and a missing value is NaN."""
+"""Named columns as one array of floats, with all that is needed to hand them to a model as they were."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from fpray.data.columns import Kind, Values, typed, written
 from fpray.data.labelled import LABELS, Labelled
 from fpray.data.memory import as_array, each_label
 from fpray.data.records import Records, as_text, open_records
@@ -19,9 +19,14 @@ from fpray.data.source import find_column
 from fpray.errors import JobError, nearest
 from fpray.work import Failure, Record, Row
 
-MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None")
-"""What pandas, which the model was most likely trained through, reads as missing."""
-Values = NDArray[np.float64]
+
+class Expected(NamedTuple):
+    """What the model and its settings say of the table."""
+
+    columns: Sequence[str] | None = None
+    categorical: Sequence[str] = ()
+    categories: Mapping[str, Sequence[str]] = {}
+    classes: Sequence[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -29,25 +34,30 @@ class Layout:
     """What each column is. It is how rows reach a model."""
 
     names: tuple[str, ...]
+    kinds: tuple[Kind, ...]
     categorical: tuple[bool, ...]
     texts: tuple[tuple[str, ...] | None, ...]
     """The categories of a column of text."""
     typical: Values = field(repr=False)
-    """The median, or of categories the mode."""
+    """The median, which of whole numbers is one too, or of categories the mode."""
     spread: Values = field(repr=False)
     """The standard deviation, and zero for categories."""
+    whole: tuple[int, ...] = ()
+    """The columns in which the model takes no gap."""
 
     def decode(self, row: Values) -> Values | Failure:
+        if gaps := [self.names[column] for column in self.whole if np.isnan(row[column])]:
+            return Failure(f"`{gaps[0]}` is missing, and the model takes no gap there")
         return Failure("the row has an infinite value") if np.isinf(row).any() else row
 
     def frame(self, rows: Values) -> Any:
-        """As pandas would have read them."""
-        columns = {
-            name: values
-            if kinds is None
-            else pd.Categorical.from_codes(np.nan_to_num(values, nan=-1).astype(int), kinds)
-            for name, kinds, values in zip(self.names, self.texts, rows.T, strict=True)
-        }
+        """With the types that the data had."""
+        columns = {}
+        for name, kind, texts, values in zip(self.names, self.kinds, self.texts, rows.T, strict=True):
+            if texts:
+                columns[name] = pd.Categorical.from_codes(np.nan_to_num(values, nan=-1).astype(int), texts)
+            else:  # A gap, or a perturbation, leaves them floats.
+                columns[name] = values.astype(kind) if (values == values.round()).all() else values
         return pd.DataFrame(columns)
 
     def value(self, column: int, number: float) -> str | float | None:
@@ -64,33 +74,36 @@ class Layout:
 
 
 class Table(Labelled):
-    def __init__(
-        self,
-        records: Records,
-        renamed: dict[str, str],
-        columns: Sequence[str] | None,
-        categorical: Sequence[str],
-        classes: Sequence[str] | None,
-    ) -> None:
-        """`columns` and `classes` are the model's, if it knows them."""
-        there, inputs = list(records.types), {name.lower() for name in columns or ()}
+    def __init__(self, records: Records, renamed: dict[str, str], expected: Expected) -> None:
+        there, inputs = list(records.types), {name.lower() for name in expected.columns or ()}
         label = find_column("label", [name for name in there if name.lower() not in inputs], renamed, *LABELS)
-        names = tuple(columns or (name for name in there if name != label))
+        names = tuple(expected.columns or (name for name in there if name != label))
         own = [_column(name, there, "data.source: the model's") for name in names]
-        listed = {_column(name, names, "model.categorical: the") for name in categorical}
-        super().__init__(records, label, own, named=bool(classes) and all(_is_number(name) for name in classes or ()))
+        listed = {_column(name, names, "model.categorical: the") for name in expected.categorical}
+        super().__init__(records, label, own, expected.classes)
 
-        rows = records.read(range(len(self)))
-        cells = [
-            pd.Series([as_text(row.get(name), f"cell of `{name}`") for row in rows], name=name, dtype="str")
-            for name in own
-        ]
-        parsed = [_parse(column, records.semicolons, name in listed) for column, name in zip(cells, names, strict=True)]
-        values, texts, kinds = zip(*parsed, strict=True)
+        rows, columns = records.read(range(len(self))), []
+        for name, title in zip(names, own, strict=True):
+            cells, known = (
+                pd.Series([row.get(title) for row in rows], name=title, dtype=object),
+                expected.categories.get(name, ()),
+            )
+            if records.as_written:
+                cells = cells.map(lambda cell, title=title: as_text(cell, f"cell of `{title}`")).astype("str")
+            columns.append(
+                written(cells, known, records.semicolons, name in listed) if records.as_written else typed(cells, known)
+            )
+        values, kinds, texts = zip(*columns, strict=True)
         self.values = np.stack(values, axis=1)
+
         frame = pd.DataFrame(self.values).replace([np.inf, -np.inf], np.nan)
-        typical = np.where(kinds, frame.mode().iloc[0], frame.median())
-        self.layout = Layout(names, kinds, texts, typical, np.where(kinds, 0, frame.std(ddof=0)))
+        categorical = tuple(name in listed or kind in ("bool", "text") for name, kind in zip(names, kinds, strict=True))
+        median = np.where(np.array(kinds) == "int", frame.quantile(interpolation="lower"), frame.median())
+        typical, spread = (
+            np.where(categorical, frame.mode().iloc[0], median),
+            np.where(categorical, 0, frame.std(ddof=0)),
+        )
+        self.layout = Layout(names, kinds, categorical, texts, typical, spread)
 
     @cached_property
     def digest(self) -> str:
@@ -102,10 +115,6 @@ class Table(Labelled):
         return [Row(i, self.values[i], self.describe(record)) for i, record in pairs]
 
 
-def _is_number(text: str) -> bool:
-    return text.removeprefix("-").isdecimal()
-
-
 def _column(name: str, among: Sequence[str], whose: str) -> str:
     found = [name] if name in among else [other for other in among if other.lower() == name.lower()]
     if len(found) != 1:
@@ -113,52 +122,18 @@ def _column(name: str, among: Sequence[str], whose: str) -> str:
     return found[0]
 
 
-def _parse(cells: Any, semicolons: bool, listed: bool) -> tuple[Values, tuple[str, ...] | None, bool]:
-    """A column's numbers, its categories if it is text, and whether it is categorical."""
-    cells = cells.str.strip()
-    given = cells[cells.notna() & ~cells.isin(MISSING)]
-    if given.empty:
-        raise JobError(f"data.source: the column `{cells.name}` is empty.")
-    if given.str.lower().isin(["true", "false"]).all():
-        return (given.str.lower() == "true").astype(float).reindex(cells.index).to_numpy(), None, True
-
-    written = given if listed else _with_points(given, semicolons)
-    numeric = pd.to_numeric(written, errors="coerce").notna()
-    if numeric.all():
-        # Python's own parser, since that of pandas can be off in the last digit.
-        return written.map(float).reindex(cells.index).to_numpy(float), None, listed
-    if not listed and (numeric.mean() > 0.5 or given.str.fullmatch(r"[$€£]? ?-?\d[\d.,' \xa0]*[%$€£]?").all()):
-        raise JobError(
-            f"data.source: the column `{cells.name}` holds numbers, but input {numeric.idxmin()} has "
-            f"`{given[numeric.idxmin()]}`. Write plain numbers, or list the column in `model.categorical`."
-        )
-    kinds = tuple(sorted(set(given)))
-    return given.map({kind: code for code, kind in enumerate(kinds)}).reindex(cells.index).to_numpy(float), kinds, True
+def open_table(data: Data, folder: Path, expected: Expected) -> Table:
+    records = open_records(data, folder, [*(expected.columns or ()), *LABELS])
+    return Table(records, renamed_columns(data, "label"), expected)
 
 
-def _with_points(given: Any, semicolons: bool) -> Any:
-    """Decimal commas as points. 1,234 and 1.234 are read only where the file leaves no doubt."""
-    commas, points = (given[given.str.fullmatch(rf"[+-]?\d*{sign}\d+([eE][+-]?\d+)?")] for sign in (",", r"\."))
-    doubtful, usual = (points, commas) if semicolons else (commas, points)
-    if len(doubtful) and (len(usual) or doubtful.str.fullmatch(r"[+-]?[1-9]\d{0,2}[.,]\d{3}").all()):
-        raise JobError(
-            f"data.source: `{doubtful.iloc[0]}`, in the column `{given.name}` of input {doubtful.index[0]}, may have "
-            "decimals or thousands. Save the table with decimal points, commas between cells, and plain thousands."
-        )
-    return given.mask(given.index.isin(commas.index), given.str.replace(",", "."))
-
-
-def open_table(data: Data, folder: Path, columns: Sequence[str] | None, *known: Any) -> Table:
-    records = open_records(data, folder, [*(columns or ()), *LABELS])
-    return Table(records, renamed_columns(data, "label"), columns, *known)
-
-
-def held_table(rows: Any, labels: Any, columns: Sequence[str] | None, *known: Any) -> Table:
+def held_table(rows: Any, labels: Any, expected: Expected) -> Table:
     """From a data frame, or an array of (rows, columns)."""
+    columns = expected.columns
     if not isinstance(rows, pd.DataFrame):
         if (rows := as_array(rows)).ndim != 2 or rows.shape[1] != len(columns or rows.T):
             raise JobError(f"The rows must be a data frame, or an array of (N, the model's columns), not {rows.shape}.")
         rows = pd.DataFrame(rows, columns=columns or [f"x{i}" for i in range(rows.shape[1])])
     frame = rows.rename(columns=str).astype(object).assign(**{" label": each_label(labels, len(rows))})
     records = Records(frame.where(frame.notna(), None).to_dict("records"), dict.fromkeys(frame.columns, str))
-    return Table(records, {"label": " label"}, columns, *known)
+    return Table(records, {"label": " label"}, expected)

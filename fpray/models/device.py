@@ -3,7 +3,7 @@
 import ctypes
 import platform
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -40,12 +40,24 @@ def seeded(seed: int, device: str = "cpu") -> Iterator[None]:
             np.random.set_state(states[1])
 
 
+def _suits_onednn(tensor: Tensor) -> bool:
+    plain = tensor.requires_grad or not tensor.numel() or not torch.backends.mkldnn.is_available()
+    return tensor.is_cpu and tensor.dtype == torch.float32 and not plain
+
+
 def dense(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`linear`, through oneDNN where that applies: on AMD processors it is twice as fast as torch's MKL."""
-    plain = x.requires_grad or weight.requires_grad or not x.numel() or not torch.backends.mkldnn.is_available()
-    if plain or not (x.is_cpu and x.dtype == weight.dtype == torch.float32):
+    if not (_suits_onednn(x) and _suits_onednn(weight)):
         return nn.functional.linear(x, weight, bias)
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+def packed(weight: Tensor, bias: Tensor | None = None) -> Callable[[Tensor], Tensor]:
+    """`dense` with a copy of the weights in oneDNN's own order, which it would otherwise make at every call."""
+    if not _suits_onednn(weight):
+        return lambda x: nn.functional.linear(x, weight, bias)
+    ordered = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 256)
+    return lambda x: torch.ops.mkldnn._linear_pointwise(x, ordered, bias, "none", [], "")
 
 
 class Dense(nn.Linear):

@@ -16,7 +16,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from fpray.errors import JobError, describe, nearest, out_of_memory
 from fpray.models.checkpoint import Checkpoint, HubFiles, LocalFiles
-from fpray.models.device import dense, prepare, with_dense_layers
+from fpray.models.device import packed, prepare, with_dense_layers
 from fpray.models.settings import CausalModel
 from fpray.settings import Resources
 from fpray.work import Failure
@@ -75,7 +75,8 @@ class LanguageModel:
         layer = self.net.get_output_embeddings()
         weight, bias = (None if t is None else t.detach().float() for t in (layer.weight, getattr(layer, "bias", None)))
         assert weight is not None
-        return lambda hidden: dense(hidden.float(), weight, bias)
+        product = packed(weight, bias)
+        return lambda hidden: product(hidden.float())
 
     def tokens_for(self, answer: str | None) -> list[int]:
         """The tokens that are this answer, once both are stripped and lower-cased."""

@@ -3,14 +3,15 @@
 Only plain `nn.Sequential`s are looked into. Outputs and gradients differ from torch's own by rounding alone.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fpray.models.device import dense
+from fpray.models.device import dense, packed
 
 FEW_CHANNELS = 4
 """oneDNN works on sixteen channels at a time, so it wastes most of its work on an image's one or three."""
@@ -45,13 +46,17 @@ class Conv:
 
 class Linear:
     def __init__(self, linear: Any) -> None:
-        self.linear = linear
+        self.weight, self.there = linear.weight, packed(linear.weight, linear.bias)
+
+    @cached_property
+    def back(self) -> Callable[[Tensor], Tensor]:
+        return packed(self.weight.T)
 
     def forward(self, x: Tensor, remember: bool) -> tuple[Tensor, Any]:
-        return dense(x, self.linear.weight, self.linear.bias), None
+        return self.there(x.detach()), None
 
     def backward(self, gradient: Tensor, memo: Any) -> Tensor:
-        return dense(gradient, self.linear.weight.T)
+        return self.back(gradient)
 
 
 class Relu:

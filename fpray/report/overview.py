@@ -43,7 +43,7 @@ def _percent(share: float) -> str:
 def caveat(source: Source) -> str:
     """What the controls say of the experiment that the finding leads with."""
     best = max(source.query("summary"), key=lambda row: row["certified"] or 0)
-    return f"Its controls: {best['conclusion']}" if best["certified"] and best["conclusion"] else ""
+    return f"“{best['name']}”: {best['conclusion']}" if best["certified"] and best["conclusion"] else ""
 
 
 def summary(source: Source) -> Figure:

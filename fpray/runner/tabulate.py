@@ -16,7 +16,7 @@ from fpray.work import Columns, Row, Tables
 
 KEYS: Columns = {"experiment": str, "input_id": int}
 EXPECTED = {
-    "traces": schema_of(TRACES | {"segments": list[int]}),
+    "traces": schema_of(TRACES | {"segments": list[int], "cut_off": bool}),
     "controls": schema_of(TRACES | CONTROLS),
     "checks": schema_of(KEYS | CHECKS),
     **{name: schema_of({"experiment": str} | columns) for name, columns in (TWINS | MEASURED).items()},

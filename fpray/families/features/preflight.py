@@ -30,6 +30,10 @@ def preflight(experiment: Experiment, source: Source, n_inputs: int) -> tuple[fl
         raise JobError("controls: `random_weights` needs a torch module with parameters.")
     if any(isinstance(wanted, Robust | Stable) for wanted in experiment.properties):
         experiment.medium.room(model, system.cut.x)
+    if not model.differentiable and any(isinstance(p, Robust) and not p.samples for p in experiment.properties):
+        raise JobError(
+            "properties.samples: the model has no gradient, so with no samples `robust` would search nowhere."
+        )
     for wanted in (wanted for wanted in experiment.properties if isinstance(wanted, Custom)):
         try:
             replace(experiment.observer, properties=[wanted]).paths(system, [[mask] for mask in live.numpy()])

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import beta
 
-from fpray.data.table import Layout, Values
+from fpray.data.columns import Values
+from fpray.data.table import Layout
 from fpray.families.rules.rule import Condition, Population, Rule
 from fpray.families.rules.settings import Ruling
 from fpray.seeds import derive

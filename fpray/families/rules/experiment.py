@@ -1,26 +1,28 @@
 """The recursion on rules, from a shard of a table's rows to `traces` and `steps`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fpray.data.table import Values
+from fpray.data.columns import Values
 from fpray.families.rules.anchors import Anchors
 from fpray.families.rules.rule import Population, Rule, columns_of, from_words, in_words
 from fpray.families.rules.settings import RulesJob
 from fpray.models.classifier import Classifier
 from fpray.models.device import seeded
-from fpray.recursion.loop import System, Trace, recurse
+from fpray.recursion.loop import Outcome, System, Trace, recurse
 from fpray.recursion.properties import Property, classified, test
 from fpray.recursion.verdict import error_row, jaccard, judge, record
 from fpray.seeds import derive, input_seed
 from fpray.work import Columns, Failure, Record, Row, Tables
 
-MEASURED: Columns = {"rule": str, "rule_precision": float, "coverage": float, "precise": bool}
+MEASURED: Columns = {"rule": str, "rule_precision": float, "table_precision": float, "coverage": float, "precise": bool}
 COLUMNS: dict[str, Columns] = {
     "traces": {"features": list[str], "grew": bool, **{f"final_{name}": kind for name, kind in MEASURED.items()}},
     "steps": {**MEASURED, "text": str, "confidence": float},
@@ -64,10 +66,15 @@ class Experiment:
     properties: Sequence[Property]
     function: Any = None
     """The user's own explainer."""
+    controlled: Collection[int] = ()
 
     def __post_init__(self) -> None:
         self.layout = self.model.inputs
         self.anchors = Anchors(self.predict, self.layout, self.population, self.job.explainer)
+
+    @cached_property
+    def classes(self) -> NDArray[np.int64]:
+        return self.predict(self.population.rows)
 
     def logits(self, rows: Values) -> NDArray[Any]:
         return self.model.logits(torch.from_numpy(rows)[:, None].to(self.model.device, self.model.dtype)).cpu().numpy()
@@ -86,7 +93,7 @@ class Experiment:
             return from_words(self.function(self.layout.record(row), target), self.layout)
 
     def __call__(self, rows: Sequence[Row]) -> Tables:
-        tables: Tables = {"traces": [], "steps": []}
+        tables: Tables = {"traces": [], "steps": [], "controls": []}
         usable = []
         for row in rows:
             if isinstance(given := self.layout.decode(row.input), Failure) or self.predict(given[None])[0] < 0:
@@ -102,6 +109,9 @@ class Experiment:
                 tables["traces"].append(error_row(row.id, trace.error))
             else:
                 record(tables, row.id, *self._judge(row, seed, trace))
+            if self.job.controls and row.id in self.controlled and trace.outcome == Outcome.FIXED_POINT:
+                stays = self.explain(trace.path[-1].row, derive(seed, "reseed")) == trace.path[-1].rule
+                tables["controls"].append({"input_id": row.id, "control": "reseed", "control_met": stays})
         return tables
 
     def _fill(self, seed: int) -> Values:
@@ -122,14 +132,17 @@ class Experiment:
                 step["jaccard_first"] = _overlap(own, named[1])
                 step["jaccard_previous"] = _overlap(own, named[k - 1]) if k > 1 else None
         test(self.properties, steps)
-        grew = any(not named[k] <= named[k - 1] for k in range(2, len(path))) or (trace.period or 0) > 1
+        closing = [set(columns_of(trace.closing.rule))] if trace.closing and trace.closing.rule else []
+        grew = any(not later <= earlier for earlier, later in pairwise(named[1:] + closing))
         final = {f"final_{name}": steps[-1].get(name) for name in MEASURED}
         return judge(trace, steps) | final | {"features": self._phrases(row.input), "grew": grew}, steps
 
     def _measure(self, rule: Rule, row: Values, target: int, seed: int) -> Record:
         """On draws that the search never saw, since it favours a rule that was lucky on its own."""
         (share,) = self.anchors.precisions([rule], row, target, self.job.explainer.samples, derive(seed, "report"))
-        found = {"rule": in_words(rule, self.layout), "coverage": self.population.coverage(rule)}
+        real = self.classes[self.population.covered(rule)] == target
+        found: Record = {"rule": in_words(rule, self.layout), "coverage": len(real) / len(self.classes)}
+        found["table_precision"] = real.mean() if len(real) else None
         return found | {"rule_precision": share, "precise": bool(share >= self.job.explainer.precision)}
 
     def _phrases(self, row: Values) -> list[str]:

@@ -4,13 +4,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from fpray.data.labels import match_labels
 from fpray.data.source import survey
 from fpray.data.table import Table, held_table, open_table
 from fpray.errors import JobError, describe
-from fpray.families.base import Plan, Workspace
+from fpray.families.base import CONTROL_SAMPLE, Plan, Workspace
 from fpray.families.rules.experiment import COLUMNS, Experiment
 from fpray.families.rules.rule import Population
 from fpray.families.rules.settings import RulesJob
@@ -20,6 +18,7 @@ from fpray.models.settings import locate_function
 from fpray.models.tabular import adopt_table
 from fpray.recursion import properties
 from fpray.seeds import sample_ids
+from fpray.work import Failure
 
 POPULATION, SHARD = 10_000, 16
 
@@ -50,12 +49,15 @@ def _plan(job: RulesJob, model: Classifier, table: Table, workspace: Workspace) 
         function, digests["explainer's code"] = usercode.fetch(*location, "explainer.source")
 
     rows = table.values[sample_ids(len(table), POPULATION, job.seed, "population")]
-    population = Population(rows[~np.isinf(rows).any(1)])
-    start = partial(Experiment, job=job, population=population, properties=wanted, function=function)
+    population = Population(rows[[not isinstance(model.inputs.decode(row), Failure) for row in rows]])
+    controlled = frozenset(sample_ids(len(ids), CONTROL_SAMPLE, job.seed, "controls"))
+    start = partial(
+        Experiment, job=job, population=population, properties=wanted, function=function, controlled=controlled
+    )
     _try(start(model), table)
     return Plan(
         settings=job,
-        source=match_labels(table, found.labels, model.n_classes, model.classes),
+        source=match_labels(table, found.labels, model.n_classes, model.classes, model.aliases),
         n_inputs=len(ids),
         shard_size=SHARD,
         digests=digests,

@@ -7,7 +7,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fpray.data.table import Layout, Values
+from fpray.data.columns import Values
+from fpray.data.table import Layout
 from fpray.errors import JobError, nearest
 
 RELATIONS = ("=", "<=", ">")
@@ -50,7 +51,9 @@ def from_words(conditions: Iterable[Any], layout: Layout) -> Rule:
         if name not in layout.names:
             raise JobError(f"explainer.source: a rule names the column `{name}`. {nearest(str(name), layout.names)}")
         kinds = layout.texts[column := layout.names.index(name)]
-        if relation not in (RELATIONS[:1] if kinds or value is None else RELATIONS):
+        if relation not in (RELATIONS[:1] if kinds or value is None else RELATIONS) or (
+            isinstance(value, str) and not kinds
+        ):
             raise JobError(f"explainer.source: `{name} {relation} {value}` is no condition. Numbers take =, <= and >.")
         if kinds and value is not None and value not in kinds:
             raise JobError(f"explainer.source: `{name}` is never `{value}`. {nearest(str(value), kinds)}")
@@ -66,9 +69,12 @@ class Population:
 
     rows: Values
 
-    def coverage(self, rule: Rule) -> float:
+    def covered(self, rule: Rule) -> NDArray[np.bool_]:
         allowed = [obeying(rule, column, self.rows[:, column]) for column in columns_of(rule)]
-        return float(np.all([np.ones(len(self.rows), bool), *allowed], axis=0).mean())
+        return np.all([np.ones(len(self.rows), bool), *allowed], axis=0)
+
+    def coverage(self, rule: Rule) -> float:
+        return float(self.covered(rule).mean())
 
     def draw(self, rule: Rule, row: Values, count: int, seed: int) -> Values:
         """As in Anchors: rows of the data, with each value that breaks the rule drawn anew from those that don't."""

@@ -14,7 +14,7 @@ class Ruling(Settings):
     source: str | None = setting(None, identity=False)
     """`file.py:function`, to find the rules yourself. By default they are anchors."""
     precision: float = setting(0.95, gt=0, le=0.99)
-    """The share of the rows that obey a rule which must get its class."""
+    """How often a row that is drawn to obey a rule must get its class."""
     fill: Literal["typical", "draw"] = "typical"
     """For the columns that a rule leaves open: the median or mode, or one row of the data, drawn for each input."""
     bins: int = setting(4, ge=2, le=100)
@@ -30,6 +30,8 @@ class RulesJob(RecursionJob):
     model: TableModel
     explainer: Ruling = setting(Ruling())
     properties: tuple[OfClassifiers, ...] = (SamePrediction(),)
+
+    controls: tuple[Literal["reseed"], ...] = ("reseed",)
 
     def __post_init__(self) -> None:
         check_distinct(self.properties)

@@ -29,12 +29,15 @@ MARGINAL = 1e-5
 
 
 def spectral_radius(A: Tensor) -> float:
-    """Gelfand's |A^n|^(1/n) at n = 2^26: never too small, good to seven digits, and quick on a GPU."""
-    log = A.new_zeros(())
+    """Gelfand's |A^n|^(1/n) at n = 2^26: good to seven digits, and quick on a GPU."""
+    log, previous = A.new_zeros(()), A.new_zeros(())
     for doublings in range(SQUARINGS + 1):
         norm = torch.linalg.matrix_norm(A).clamp_min(torch.finfo(A.dtype).tiny)
         log, A = log + norm.log() / 2**doublings, A / norm
-        A = A @ A
+        # Once the power has settled, all later norms are this one. A GPU would wait longer for the answer.
+        if A.is_cpu and doublings > 3 and abs(norm - previous) < 1e-12 * norm:
+            return float((log + norm.log() / 2**doublings).exp())
+        A, previous = A @ A, norm
     return float(log.exp())
 
 

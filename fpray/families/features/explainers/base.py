@@ -13,7 +13,7 @@ from fpray.errors import JobError, describe
 from fpray.families.features.cut import Cut
 from fpray.models.classifier import Classifier
 
-TOLERANCE = 0.25
+ROUGHLY, EXACTLY = 0.25, 0.002
 WORKING = "`lime` works on any model."
 
 
@@ -59,6 +59,11 @@ class Explainer(ABC):
     def needs_gradient(self) -> bool:
         return True
 
+    @property
+    def exact(self) -> bool:
+        """Does it keep `promised_sum` up to rounding?"""
+        return False
+
     def passes(self, n_features: int) -> int:
         """About how many forward passes one explanation costs."""
         return 3 * getattr(self.settings, "samples", 1)
@@ -78,10 +83,18 @@ class Explainer(ABC):
         if (promised := self.promised_sum(query)) is not None:
             found, promised = scores.sum(1)[finite], promised.cpu().double()[finite]
             logits = self.model.logits(query.x).cpu()[finite]
-            # A sum near zero is held to the logits' scale. One input may lie on a steep spot.
-            if ((found - promised).abs() > TOLERANCE * promised.abs().maximum(logits.std(1))).all():
-                more = "Raise `explainer.samples`, or use `lime`." if hasattr(self.settings, "samples") else WORKING
-                self.refuse(f"gives scores that add up to {found[0]:.3g}, where they should to {promised[0]:.3g}", more)
+            # A sum near zero is held to the logits' scale.
+            off = (found - promised).abs() / promised.abs().maximum(logits.std(1))
+            if self.exact:
+                wrong, fix = (
+                    off.max() > EXACTLY,
+                    "It misses an operation that is no module. `integrated-gradients` works.",
+                )
+            else:  # One input may lie on a steep spot.
+                wrong, fix = off.min() > ROUGHLY, "Raise its samples, if it has any, or use `lime`."
+            if wrong:
+                i = off.argmax()
+                self.refuse(f"gives scores that add up to {found[i]:.4g}, where they should to {promised[i]:.4g}", fix)
 
     def trial(self) -> "Explainer":
         """One that shows the same faults, for less work."""
@@ -136,3 +149,9 @@ def responses(model: Classifier, query: Query, masks: NDArray[np.bool_], of: Cal
 def probabilities(logits: Tensor) -> Tensor:
     # In float32 a confident model gives exactly 1 for every sample, and every score would be zero.
     return logits.cpu().double().softmax(1)
+
+
+def denoised(scores: Tensor, dtype: torch.dtype) -> Tensor:
+    """A regression gives a feature that the model never reads a score of rounding's size, and of either sign."""
+    rounding = (1e-9 if dtype == torch.float64 else 1e-5) * scores.abs().amax(-1, keepdim=True)
+    return scores.where(~(scores.abs() <= rounding), 0)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from fpray.errors import JobError, nearest
-from fpray.families.features.explainers.base import Explainer, OneByOne, Query
+from fpray.families.features.explainers.base import Explainer, OneByOne, Query, denoised
 from fpray.models.classifier import copied
 from fpray.models.device import seeded
 
@@ -58,6 +58,10 @@ class Captum(OneByOne):
     @property
     def needs_gradient(self) -> bool:
         return self.settings.method not in WITHOUT_GRADIENT
+
+    @property
+    def exact(self) -> bool:
+        return self.settings.method.startswith("DeepLift")
 
     def passes(self, n_features: int) -> int:
         name = self.settings.method
@@ -137,7 +141,7 @@ class Captum(OneByOne):
             scores = nn.functional.interpolate(scores.sum(1, keepdim=True), x.shape[2:], mode="bilinear")
         pooled = query.cut.pool(scores)[0]
         # Such a method gives every place of a feature the whole feature's score.
-        return pooled / (query.cut.sizes()[0] * x.shape[1]) if self.settings.perturbs else pooled
+        return denoised(pooled / (query.cut.sizes()[0] * x.shape[1]), x.dtype) if self.settings.perturbs else pooled
 
 
 class Glance(Captum):

@@ -9,16 +9,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fpray.families.features.explainers.base import Explainer, OneByOne, Query, probabilities, responses
+from fpray.families.features.explainers.base import Explainer, OneByOne, Query, denoised, probabilities, responses
 from fpray.models.classifier import Classifier
 from fpray.models.device import seeded
-
-ROUNDING = 1e-9
-"""A feature that the model never reads gets a score below this share of the largest, of either sign."""
-
-
-def _denoised(scores: Tensor) -> Tensor:
-    return scores.where(~(scores.abs() <= ROUNDING * scores.abs().amax(-1, keepdim=True)), 0)
+from fpray.work import Failure
 
 
 class KernelShap(OneByOne):
@@ -57,7 +51,7 @@ class KernelShap(OneByOne):
         with seeded(query.seeds[0]), warnings.catch_warnings(action="ignore"):
             # By default it would keep ten features, and set the other scores to zero.
             values = KernelExplainer(outputs, background).shap_values(x[0], nsamples=count, l1_reg=False, silent=True)
-        return _denoised(torch.from_numpy(values).flatten()) * (1 if finite else torch.nan)
+        return denoised(torch.from_numpy(values).flatten(), self.model.dtype) * (1 if finite else torch.nan)
 
 
 class Trees:
@@ -108,7 +102,7 @@ class TreeShap(Explainer):
     def scores(self, query: Query) -> Tensor:
         values = torch.from_numpy(self.trees(query.x[:, 0].cpu().numpy()))
         values = values if values.ndim == 3 else torch.stack([-values, values], 2)
-        return _denoised(values[torch.arange(len(values)), :, query.target.cpu()])
+        return denoised(values[torch.arange(len(values)), :, query.target.cpu()], torch.float64)
 
 
 def suits_trees(model: Classifier, rows: NDArray[Any]) -> bool:
@@ -120,7 +114,7 @@ def suits_trees(model: Classifier, rows: NDArray[Any]) -> bool:
         or np.any(getattr(net.estimator(), "is_categorical_", False))
     ):
         return False
-    rows = rows[~np.isinf(rows).any(1)]
+    rows = rows[[not isinstance(model.inputs.decode(row), Failure) for row in rows]]
     try:
         with warnings.catch_warnings(action="ignore"):
             trees = Trees(model, model.inputs.typical[None])

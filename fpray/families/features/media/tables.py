@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fpray.data.table import Values
+from fpray.data.columns import Values
 from fpray.families.features.cut import Cut
 from fpray.families.features.media.base import Medium, Room
 from fpray.models.classifier import Classifier

@@ -1,0 +1,105 @@
+"""The recursion as one would write it on lime, shap and captum: fpray's contenders in `speed.py`.
+
+Each takes the network and images, and gives every image's last mask. They draw the samples that fpray draws.
+"""
+
+import io
+from contextlib import redirect_stderr
+
+import numpy as np
+import torch
+from captum.attr import LRP
+from lime.lime_image import LimeImageExplainer
+from shap import GradientExplainer
+from torch import nn
+
+
+class Plain(nn.Module):
+    """The network without `nn.Flatten`, which captum rejects."""
+
+    def __init__(self, net):
+        super().__init__()
+        self.features, self.head = net.features[:-1], net.head
+
+    def forward(self, x):
+        return self.head(self.features(x).flatten(1))
+
+
+class OneClass(nn.Module):
+    def __init__(self, net, target):
+        super().__init__()
+        self.net, self.target = net, target
+
+    def forward(self, x):
+        return self.net(x)[:, self.target, None]
+
+
+def recursion(net, x, positive):
+    """`positive` says which pixels of some of the images speak for their classes. Every step is classified."""
+    x, running = x.clone(), torch.arange(len(x))
+    with torch.no_grad():
+        target = net(x).argmax(1)
+    while len(running):
+        following = x[running] * positive(x[running], target[running])
+        changed = (following != x[running]).flatten(1).any(1)
+        x[running], running = following, running[changed]
+        with torch.no_grad():
+            net(x[running]).argmax(1)
+    return (x != 0).any(1)
+
+
+def one_by_one(net, x, positive):
+    return torch.cat([recursion(net, x[i, None], positive(i)) for i in range(len(x))])
+
+
+def lime(net, x, seeds, background, best):
+    """At its best it gets batches of 100, where it makes 10."""
+    rows, columns = (np.arange(n) // 4 for n in x.shape[2:])
+    patches = rows[:, None] * (columns[-1] + 1) + columns
+
+    @torch.no_grad()
+    def classify(images):
+        return net(torch.from_numpy(images).permute(0, 3, 1, 2).contiguous()).double().softmax(1).numpy()
+
+    def explain(image, target, seed):
+        options = {"top_labels": None, "hide_color": 0, "segmentation_fn": lambda _: patches}
+        with redirect_stderr(io.StringIO()):
+            found = LimeImageExplainer(random_state=seed).explain_instance(
+                image.permute(1, 2, 0).numpy(),
+                classify,
+                [target],
+                random_seed=0,
+                batch_size=100 if best else 10,
+                **options,
+            )
+        return torch.from_numpy(np.isin(patches, [patch for patch, weight in found.local_exp[target] if weight > 0]))
+
+    return one_by_one(net, x, lambda i: lambda state, target: explain(state[0], int(target), seeds[i]))
+
+
+def shap(net, x, seeds, background, best):
+    """As it comes it explains every class. At its best it gets a network of one, and 100 samples at a time."""
+    whole = None if best else GradientExplainer(net, background)
+
+    def positive(i):
+        explainers = {}
+
+        def explain(state, target):
+            if best and not explainers:
+                explainers[0] = GradientExplainer(OneClass(net, int(target)), background, batch_size=100)
+            values = explainers.get(0, whole).shap_values(state, rseed=seeds[i])
+            return torch.from_numpy(values[..., 0 if best else int(target)]).sum(1, keepdim=True) > 0
+
+        return explain
+
+    return one_by_one(net, x, positive)
+
+
+def lrp(net, x, seeds, background, best):
+    """At its best it gets 64 images at a time."""
+    net = Plain(net)
+
+    def positive(state, target):
+        return LRP(net).attribute(state.requires_grad_(), target).sum(1, keepdim=True) > 0
+
+    return torch.cat([recursion(net, some, positive) for some in x.split(64 if best else 1)])
