@@ -32,7 +32,7 @@ def test_a_faithful_explainer_is_certified_on_exactly_the_known_features(explain
     assert [np.flatnonzero(mask).tolist() for (mask,) in ends.fetchall()] == [KNOWN[c] for c in labels]
     (summary,), (theory,) = records(traced, "summary"), records(traced, "theory")
     assert (summary["wrong_target"], summary["random_mask"], summary["reseed"]) == (0, 0, 1)
-    assert summary["conclusion"].startswith("beats random masks of the same size; seldom")
+    assert summary["conclusion"].startswith("beats random masks") and "weak" not in summary["conclusion"]
     assert (theory["monotone"], theory["minimal"], theory["fixed_points"]) == (1, 1, 90)
 
 

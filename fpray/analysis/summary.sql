@@ -64,10 +64,8 @@ SELECT
         ELSE concat_ws(
             '; ',
             CASE WHEN lead > 0 THEN 'beats random masks of the same size' ELSE 'not compared with random masks' END,
-            CASE
-                WHEN wrong_target_high < certified / 2 THEN 'seldom reaches a wrong class when aimed at one'
-                ELSE 'aimed at a wrong class it reaches that for ' || percent(wrong_target) || ', so a kept class is weak evidence'
-            END,
+            'aimed at a wrong class it reaches that for ' || percent(wrong_target)
+                || if(wrong_target_high < certified / 2, '', ', so a kept class is weak evidence'),
             among(random_weights_high >= certified / 2, 'masks from an untrained model are certified for ' || percent(random_weights)),
             among(reseed < 1, percent(1 - reseed) || ' of its fixed points move under another seed')
         ) || '.'
