@@ -152,12 +152,14 @@ def test_the_half_that_decides_is_valid_and_the_other_leaves_the_class_behind(ru
     top, bottom = found["top"], found["bottom"]
     assert top["held_out"] == COUNT / 3 and top["error"] == bottom["remainder_error"] < 0.2
     # In blocks of consecutive inputs, these two would seem to know the class.
-    assert bottom["error_high"] > 0.5 > bottom["error_low"] and top["majority_error"] > 0.3
+    assert bottom["error_high"] > 0.5 > bottom["error_low"]
     assert top["error"] < top["random_mask_error"] and top["shared_bits"] < 0.1 and top["guess_bits"] > 0.7
     guesses = named(run, "audit_guesses", "name = 'top' AND explanation = 'final'")
     wrong = sum(row["from_explanation"] != CLASSES[row["input_id"]] for row in guesses)
     interval = binomtest(int(wrong), len(guesses)).proportion_ci(method="wilson")
     assert (top["error_low"], top["error_high"]) == pytest.approx(interval, abs=1e-6)
+    share = CLASSES[[row["input_id"] for row in guesses]].mean()
+    assert top["majority_error"] == pytest.approx(min(share, 1 - share))
     # With two classes, each against the rest is the same question.
     assert [r["error"] for r in records(run, "audit-classes") if r["name"] == "top"] == [top["error"]] * 4
 

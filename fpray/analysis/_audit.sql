@@ -64,12 +64,11 @@ GROUP BY experiment, explanation, layer;
 CREATE VIEW audit_validity AS
 WITH wrong AS (
     SELECT
-        experiment, explanation, from_explanation, from_remainder,
+        experiment, explanation, prediction, from_explanation, from_remainder,
         from_explanation <> prediction AS own,
         from_random_mask <> prediction AS chance,
         from_remainder <> prediction AS rest,
-        from_input <> prediction AS whole,
-        from_nothing <> prediction AS blind
+        from_input <> prediction AS whole
     FROM audit_guesses
 )
 SELECT
@@ -77,7 +76,7 @@ SELECT
     count(*) AS held_out,
     rate(own) AS error, rate_low(own) AS error_low, rate_high(own) AS error_high,
     rate(chance) AS random_mask_error, rate_low(chance) AS random_mask_error_low, rate_high(chance) AS random_mask_error_high,
-    rate(blind) AS majority_error,
+    1 - list_max(map_values(histogram(prediction))) / count(*) AS majority_error,
     rate(whole) AS input_error,
     paired(chance, own) AS lead, paired_low(chance, own) AS lead_low, paired_high(chance, own) AS lead_high,
     rate(rest) AS remainder_error, rate_low(rest) AS remainder_error_low, rate_high(rest) AS remainder_error_high,

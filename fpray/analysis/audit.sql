@@ -1,6 +1,6 @@
 -- The audit of each experiment's first explanation and its final one.
 --   error              Definition 4: how often the best probe misses the model's class, from the explanation;
---   random_mask_error  the same from a random mask of that size, and `majority_error` from nothing;
+--   random_mask_error  the same from a random mask of that size, and `majority_error` of the best constant guess;
 --   remainder_error    Definition 5: the same from what the explanation leaves out;
 --   shared_bits        an estimate of the least that the explanation and the remainder have in common;
 --   beta, gamma        Definitions 1 and 2 at the logits, in typical distances: lower bounds. See `audit-layers`.

@@ -136,7 +136,7 @@ class Block:
         def shown(masks: Tensor) -> tuple[str, Any]:
             return best_guesses(self.masked(masks).numpy(), classes, split, self.seed)
 
-        shared = {"input": shown(live), "nothing": shown(torch.zeros_like(live))}
+        shared = {"input": shown(live)}
         for name, masks in self.masks.items():
             masks = masks[: self.count]
             chance = _as_many(masks, live, derive(self.seed, "random mask", name))

@@ -28,5 +28,5 @@ MEASURED: dict[str, Columns] = {
     "audit_slopes": {"block": int, "layer": str, "same_class": bool, "pairs": int, "slope": float} | WITNESS,
     "audit_probes": {"block": int, "explanation": str, "shown": str, "probe": str, "trained_on": int},
     "audit_guesses": {"block": int, "explanation": str, "input_id": int, "prediction": int}
-    | dict.fromkeys(("from_explanation", "from_remainder", "from_random_mask", "from_input", "from_nothing"), int),
+    | dict.fromkeys(("from_explanation", "from_remainder", "from_random_mask", "from_input"), int),
 }
