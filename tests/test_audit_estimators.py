@@ -5,6 +5,7 @@ from math import log2
 
 import duckdb
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
@@ -14,8 +15,10 @@ from torch import nn
 
 import fpray
 from fpray.auditing import curves, layers, lipschitz, pairs
+from fpray.auditing.layers import row_vectors
 from fpray.auditing.probes import Split, best_guesses
 from fpray.auditing.settings import Audit
+from fpray.data.table import Expected, held_table
 from fpray.errors import JobError
 from fpray.models.classifier import adopt
 from fpray.store.views import ANALYSIS
@@ -175,6 +178,7 @@ def test_information_recovers_a_noisy_channels_and_finds_none_between_independen
 
     a, flips = np.repeat([0, 1], 5000), np.arange(10_000) % 100 < 32
     assert measured(a, a ^ flips) == pytest.approx((1 + 0.32 * log2(0.32) + 0.68 * log2(0.68), 1), abs=1e-3)
+    assert measured(*stream.randint(10, size=(2, 100)))[0] is None
     # Counting alone would give 0.09 bits.
     assert np.mean([measured(*stream.randint(10, size=(2, 667)))[0] for _ in range(10)]) < 0.02
 
@@ -214,3 +218,9 @@ def test_an_explainer_combined_with_itself_takes_its_own_path_even_in_small_step
 def test_a_wrong_combination_is_refused(block, message):
     with pytest.raises(JobError, match=message):
         path_of({"name": "union"} | block)
+
+
+def test_any_two_categories_are_equally_far_apart():
+    table = held_table(pd.DataFrame({"colour": list("abcd"), "mass": [0.0, 0, 8, 8]}), None, Expected())
+    vectors = row_vectors(table.layout, torch.from_numpy(table.values)[:, None])
+    assert torch.cdist(vectors, vectors)[0].tolist() == pytest.approx([0, 1, 5**0.5, 5**0.5])

@@ -81,6 +81,7 @@ SELECT
     paired(chance, own) AS lead, paired_low(chance, own) AS lead_low, paired_high(chance, own) AS lead_high,
     rate(rest) AS remainder_error, rate_low(rest) AS remainder_error_low, rate_high(rest) AS remainder_error_high,
     shared_bits(from_explanation, from_remainder) AS shared_bits,
-    bits(from_remainder) AS guess_bits
+    bits(from_remainder) AS guess_bits,
+    bits(prediction) AS class_bits
 FROM wrong
 GROUP BY experiment, explanation;

@@ -36,9 +36,11 @@ CREATE MACRO among(wanted, x) AS CASE WHEN wanted THEN x END;
 CREATE MACRO percent(share) AS round(100 * share)::INTEGER || '%';
 
 -- Aggregates: entropy, and the mutual information of two classes. Counting alone finds information between independent
--- ones, so both have Miller and Madow's correction.
+-- ones, so both have Miller and Madow's correction. That is far too little with under five rows a cell, which give NULL.
 CREATE MACRO bits(x) AS entropy(x) + (count(DISTINCT x) - 1) / (2 * count(x) * ln(2));
-CREATE MACRO shared_bits(a, b) AS greatest(0, least(bits(a) + bits(b) - bits((a::BIGINT << 32) + b::BIGINT), bits(a), bits(b)));
+CREATE MACRO shared_bits(a, b) AS CASE WHEN count(a) >= 5 * count(DISTINCT a) * count(DISTINCT b) THEN
+    greatest(0, least(bits(a) + bits(b) - bits((a::BIGINT << 32) + b::BIGINT), bits(a), bits(b)))
+END;
 CREATE MACRO binary_entropy(p) AS CASE WHEN p IN (0, 1) THEN 0 ELSE -p * log2(p) - (1 - p) * log2(1 - p) END;
 
 -- Theorem 4 of "A Formal Approach to Explainability": an epsilon0-valid explanation of a class of share p is

@@ -65,6 +65,7 @@ SELECT
                 WHEN lead_high < 0 THEN 'the final one tells less than a random mask of its size'
                 ELSE 'the final one is not shown to differ from a random mask of its size'
             END,
+            among(shared_bits IS NULL, 'too few inputs are held out to estimate shared bits'),
             among(unsettled > 0, unsettled || ' final masks are no fixed points, as max_steps came first'),
             among(left_out > 0, left_out || ' inputs are left out, as errors or for a missing value'),
             among(failed > 0, failed || ' twins are errors'),

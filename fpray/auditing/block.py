@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fpray.auditing import curves, pairs
-from fpray.auditing.layers import Layer
+from fpray.auditing.layers import Layer, row_vectors
 from fpray.auditing.probes import Split, best_guesses
 from fpray.auditing.settings import FEWEST, Audit
 from fpray.auditing.tables import EXPLANATIONS
@@ -84,7 +84,8 @@ class Block:
 
     def masked(self, masks: Tensor) -> Tensor:
         """The paper's g: what these masks leave of the first points, in pixel values or in columns' deviations."""
-        return (self.cut[: len(masks)].support(masks) / self.unit).flatten(1).cpu()
+        x = self.cut[: len(masks)].support(masks)
+        return row_vectors(self.model.inputs, x) if x.ndim == 3 else (x / self.unit).flatten(1).cpu()
 
     def measure(self, tables: Tables) -> int:
         """Add the curves. All are measured on the same pairs, so that the theorems can be held against them."""

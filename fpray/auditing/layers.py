@@ -11,10 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from fpray.auditing.settings import Audit
+from fpray.data.table import Layout
 from fpray.errors import JobError, nearest
 from fpray.models.classifier import Classifier
 from fpray.models.outputs import BeforeSoftmax, Logarithm
-from fpray.models.tabular import Flat
+from fpray.models.tabular import Estimator, Flat
 
 INPUT, LOGITS = "input", "logits"
 BY_DEFAULT = 3
@@ -35,7 +36,9 @@ class Layer:
 
     @torch.no_grad()
     def activations(self, model: Classifier, x: Tensor) -> Tensor:
-        """(inputs, width), on the CPU."""
+        """(inputs, width), on the CPU. An estimator has no network: of it we know only rows and probabilities."""
+        if isinstance(model.net, Estimator):
+            return row_vectors(model.inputs, x) if self.name == INPUT else model.logits(x).softmax(1).cpu()
         return torch.cat([self._output(model.net, batch).cpu() for batch in x.split(model.batch_size)])
 
     @torch.enable_grad()
@@ -60,6 +63,17 @@ class Layer:
         with own(net).get_submodule(self.name).register_forward_hook(lambda _, __, out: seen.append(out.clone())):
             net(x.clone())
         return seen[0].reshape(len(x), -1)
+
+
+def row_vectors(layout: Layout, x: Tensor) -> Tensor:
+    """Numbers in their columns' standard deviations, and any two categories 1 apart, whatever their codes."""
+    parts = []
+    for values, categorical, spread in zip(x[:, 0].cpu().T, layout.categorical, layout.spread, strict=True):
+        if categorical:
+            parts.append((values[:, None] == values.unique()).to(values) / 2**0.5)
+        else:
+            parts.append(values[:, None] / (spread or 1))
+    return torch.cat(parts, 1)
 
 
 def own(net: nn.Module) -> nn.Module:

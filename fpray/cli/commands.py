@@ -172,6 +172,8 @@ def verify(
     how: Any = {"job": job, "set": _overrides(set), "workers": workers, "address": address}
     found = fpray.verify(run, sample=None if everything else sample, **how)
     write_records(found.failures or found.checked, form)
+    if found.unreplayed:
+        print("The audit's own tables were checked against their checksums, and not replayed.", file=sys.stderr)
     if not found.passed:
         failed = f"{len(found.failures):,} of the {sum(row['traces'] for row in found.checked):,} traces replayed fail."
         raise RunError(

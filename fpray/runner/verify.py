@@ -38,6 +38,8 @@ class Verified:
     failures: list[Record]
     damaged: list[str]
     """Parts whose bytes are not those that were committed."""
+    unreplayed: bool
+    """The run holds an audit, whose numbers are not any one input's."""
 
     @property
     def passed(self) -> bool:
@@ -80,7 +82,7 @@ def verify(
         failures += (failed := [row for row in own if row["problem"]])
         certificates = sum(bool(row["certified"]) for row in own)
         checked.append({"name": name, "traces": len(own), "certificates": certificates, "failed": len(failed)})
-    return Verified(checked, failures, manifest.damaged(folder))
+    return Verified(checked, failures, manifest.damaged(folder), manifest.recursions != manifest.experiments)
 
 
 def _neighbours(experiment: Experiment, ids: list[int]) -> list[int]:
