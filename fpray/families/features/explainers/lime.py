@@ -24,8 +24,14 @@ class Lime(OneByOne):
         return self.with_samples(4)
 
     def score(self, query: Query) -> Tensor:
-        z = self.draw(np.random.RandomState(query.seeds[0]), query.cut.width)
-        return self.regress(torch.from_numpy(z).double(), responses(self.model, query, z, probabilities))
+        # An input's masks are the same at every step, and so is the regression on them.
+        if (key := (query.seeds[0], self.settings)) not in query.memory:
+            z = self.draw(np.random.RandomState(query.seeds[0]), query.cut.width)
+            query.memory[key] = z, self.regression(torch.from_numpy(z).double())
+        z, regression = query.memory[key]
+        y = responses(self.model, query, z, probabilities)
+        # Less y[0], so that a constant y gives scores of exactly zero, not the signs of rounding.
+        return regression @ (y - y[0])
 
     def draw(self, stream: np.random.RandomState, width: int) -> NDArray[np.bool_]:
         """The masks that lime draws, with the untouched input first."""
@@ -37,17 +43,16 @@ class Lime(OneByOne):
             z[row, stream.choice(width, size, replace=False)] = False
         return z
 
-    def regress(self, z: Tensor, y: Tensor) -> Tensor:
+    def regression(self, z: Tensor) -> Tensor:
+        """The matrix that takes responses to scores."""
         distance = 1 - z.mean(1).sqrt()  # The cosine distance from the mask of all ones.
         weights = torch.exp(-((distance / self.settings.kernel_width) ** 2) / 2)
-        mean, scale = weights / weights.sum(), weights.sqrt()
-        # Less y[0] first, so that a constant y gives scores of exactly zero, not the signs of rounding.
-        y = y - y[0]
-        z, y = (z - mean @ z) * scale[:, None], (y - mean @ y) * scale
-        ridge = RIDGE * torch.eye(min(z.shape), dtype=z.dtype)
+        scale = weights.sqrt()
+        # With z centred, the intercept takes the responses' mean by itself.
+        z, ridge = (z - weights @ z / weights.sum()) * scale[:, None], RIDGE * torch.eye(min(z.shape), dtype=z.dtype)
         if z.shape[1] <= len(z):
-            return torch.linalg.solve(z.T @ z + ridge, z.T @ y)
-        return z.T @ torch.linalg.solve(z @ z.T + ridge, y)
+            return torch.linalg.solve(z.T @ z + ridge, z.T) * scale
+        return torch.linalg.solve(z @ z.T + ridge, z).T * scale
 
 
 class LibraryLime(Lime):
