@@ -2,7 +2,7 @@
 
     python benchmarks/report.py
 
-The run is the demo's 1,000 images under LRP, a thousand times over. The 100 images that it keeps are spread over all of it.
+The run is the demo's 1,000 images under LRP, a thousand times over, with its 100 kept images spread over all of it.
 """
 
 import argparse
