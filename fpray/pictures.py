@@ -102,7 +102,8 @@ def series(rows: Sequence[Record], x: str, y: str, by: str = "name") -> list[Ser
 def class_name(experiment: Record, number: int | None) -> str:
     if number is None:
         return "no class"
-    return experiment["classes"][number].split(", ")[0] if experiment["classes"] else f"class {number}"
+    name = experiment["classes"][number].split(", ")[0] if experiment["classes"] else str(number)
+    return f"class {name}" if name.isdecimal() else name
 
 
 def film(trace: Record, steps: Sequence[Record], frame: Callable[[Record], Frame]) -> Strips:

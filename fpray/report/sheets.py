@@ -36,7 +36,7 @@ def render(figures: Sequence[Figure], form: str) -> bytes:
         titles = [textwrap.fill(printable(figure.title), 90) for figure in figures]
         sizes = [_size(figure.content) for figure in figures]
         heights = [
-            height + (0.1 + LINE * len(title.splitlines())) * bool(title)
+            height + (0.2 + LINE * len(title.splitlines())) * bool(title)
             for (_, height), title in zip(sizes, titles, strict=True)
         ]
         width = max(*(width for width, _ in sizes), *(CHARACTER * min(90, len(title)) for title in titles))
@@ -44,8 +44,9 @@ def render(figures: Sequence[Figure], form: str) -> bytes:
         for part, figure, title in zip(
             sheet.subfigures(len(figures), 1, False, height_ratios=heights).flat, figures, titles, strict=True
         ):
-            part.suptitle(title, size=10) if title else None
-            _draw(part, figure.content)
+            if title:
+                part.suptitle(title, size=10, x=0.05 / width, ha="left")
+            _draw(part, figure.content, width)
         sheet.savefig(buffer := io.BytesIO(), format=form, dpi=200, metadata={"Date": None} if form == "svg" else None)
     return buffer.getvalue()
 
@@ -61,9 +62,8 @@ def _size(content: Any) -> tuple[float, float]:
     if _is_text(content):
         return CHARACTER * (LINE_LENGTH + 2), LINE * (1 + len(list(_lines(content))))
     grid = _grid(content)
-    return CELL * len(grid[0]), (
-        CELL + 0.1 + LINE * max(len(f.caption.splitlines()) for row in grid for f in row)
-    ) * len(grid)
+    captions = sum(max(len(frame.caption.splitlines()) for frame in row) for row in grid)
+    return CELL * len(grid[0]), CELL * len(grid) + 0.75 * LINE * captions
 
 
 def _is_text(strips: Strips) -> bool:
@@ -94,7 +94,7 @@ def _lines(strips: Strips) -> Iterator[list[tuple[int, str, str]]]:
             line, column = list[tuple[int, str, str]](), 2
             for text, style in frame.content if isinstance(frame.content, list) else ():
                 for word in re.findall(rf"\S{{1,{LINE_LENGTH - 2}}}| +", printable(text)):
-                    if column + len(word) > LINE_LENGTH:
+                    if column + len(word) > LINE_LENGTH and len(word) > 1:
                         yield line
                         line, column = [], 2
                     line.append((column, word, style))
@@ -102,7 +102,7 @@ def _lines(strips: Strips) -> Iterator[list[tuple[int, str, str]]]:
             yield line
 
 
-def _draw(part: Any, content: Any) -> None:
+def _draw(part: Any, content: Any, width: float) -> None:
     if isinstance(content, Lines):
         for axes, panel in zip(part.subplots(1, len(content.panels), squeeze=False).flat, content.panels, strict=True):
             charts.draw_panel(axes, panel)
@@ -111,9 +111,9 @@ def _draw(part: Any, content: Any) -> None:
     elif isinstance(content, Graph):
         charts.draw_graph(part.subplots(), content)
     elif _is_text(content):
-        _write(part.subplots(), list(_lines(content)))
+        _write(part.subplots(), list(_lines(content)), width)
     else:
-        grid = _grid(content)
+        grid = [[*row, *[Frame(None)] * (int(width / CELL + 0.01) - len(row))] for row in _grid(content)]
         for axes, frame in zip(
             part.subplots(len(grid), len(grid[0]), squeeze=False).flat, (f for row in grid for f in row), strict=True
         ):
@@ -130,7 +130,7 @@ def _show(axes: Any, frame: Frame) -> None:
         axes.imshow(charts.picture(frame.content), interpolation="nearest")
 
 
-def _write(axes: Any, lines: list[list[tuple[int, str, str]]]) -> None:
+def _write(axes: Any, lines: list[list[tuple[int, str, str]]], width: float) -> None:
     looks: dict[str, Any] = {
         "gone": {"color": "#999999"},
         "new": {"color": charts.COLOURS[0], "weight": "bold"},
@@ -143,5 +143,5 @@ def _write(axes: Any, lines: list[list[tuple[int, str, str]]]) -> None:
             axes.text(column, number, word, family="monospace", va="center", in_layout=False, **looks.get(style, {}))
             if style == "gone":
                 axes.hlines(number, column, column + len(word), color="#999999", linewidth=0.7)
-    axes.set(xlim=(0, LINE_LENGTH + 1), ylim=(len(lines), -1))
+    axes.set(xlim=(0, (width - 0.1) / CHARACTER), ylim=(len(lines), -1))
     axes.set_axis_off()
