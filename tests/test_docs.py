@@ -49,7 +49,9 @@ def test_the_manuals_yaml_is_valid():
 
 def test_every_command_and_query_is_in_the_manual():
     commands, queries = (PAGES[ROOT / "docs" / name] for name in ("commands.md", "sql.md"))
-    assert [c.callback.__name__ for c in app.registered_commands if f"`fpray {c.callback.__name__}" not in commands] == []
+    assert [
+        c.callback.__name__ for c in app.registered_commands if f"`fpray {c.callback.__name__}" not in commands
+    ] == []
     assert [name for name in named_queries() if f"`{name}`" not in queries] == []
 
 
@@ -57,5 +59,8 @@ def test_every_command_and_query_is_in_the_manual():
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page]):
         target = (page.parent / file).resolve() if file else page
-        headings = [re.sub(r"[^\w\- ]", "", h).lower().replace(" ", "-") for h in re.findall(r"(?m)^#+ (.*)", PAGES.get(target, ""))]
+        headings = [
+            re.sub(r"[^\w\- ]", "", h).lower().replace(" ", "-")
+            for h in re.findall(r"(?m)^#+ (.*)", PAGES.get(target, ""))
+        ]
         assert target.exists() and (not anchor or anchor in headings), f"{file}#{anchor}"

@@ -20,6 +20,9 @@ from zennit.rules import Epsilon, Gamma, ZPlus
 from zennit.torchvision import ResNetCanonizer
 
 import fpray
+from fpray.families.features.explainers import settings as blocks
+from fpray.families.features.explainers.base import Query
+from fpray.families.features.explainers.lrp import Lrp
 from fpray.job.experiment import plan
 from fpray.job.file import load
 
@@ -65,14 +68,23 @@ def test_a_vit_gets_its_processor_and_lrp_is_refused_on_it(tmp_path):
     first, second = experiment([row])["steps"]
     assert experiment.model.classes[first["prediction"]] == expected["label"] and row.columns["label"] == 281
     assert first["confidence"] == pytest.approx(expected["score"], abs=1e-3) and 0 < second["size"] < 196
+    ((_, system),) = experiment.systems([row], {"traces": []})
     with pytest.raises(fpray.JobError, match=r"`layer_norm` in `vit\..*integrated-gradients"):
-        started(VIT, {"name": "lrp"})
+        Lrp(experiment.model, blocks.Lrp(name="lrp"), None).check(
+            Query(system.cut, system.cut.live(), system.target, [0])
+        )
 
 
 def test_labels_that_the_model_lacks_are_refused(tmp_path):
     shutil.copytree(CAT.parent, tmp_path / "my cat")
     with pytest.raises(fpray.JobError, match="no class named `my cat`"):
         started(RESNET, {"name": "random"}, tmp_path)
+
+
+def test_a_bare_network_on_images_needs_its_input_shape(tmp_path):
+    (tmp_path / "nets.py").write_text("import torch\ndef build():\n    return torch.nn.Flatten()")
+    with pytest.raises(fpray.JobError, match=r"model\.input_shape: .* needs"):
+        started(f"{tmp_path}/nets.py:build", {"name": "random"})
 
 
 def test_a_torchvision_model_brings_its_weights_transform(tmp_path):

@@ -66,7 +66,7 @@ def test_the_formats_agree(run, name):
     table, text, objects = (command("sql", run.folder, name, "--format", form).out for form in ("table", "csv", "json"))
     rows = json.loads(objects)
     assert [row["inputs"] for row in csv.DictReader(io.StringIO(text))] == [str(row["inputs"]) for row in rows]
-    assert len(table.splitlines()) == len(rows) + 2
+    assert len(table.partition("\n\n")[0].splitlines()) == len(rows) + 2
 
 
 def test_text_stays_text(run):

@@ -162,7 +162,7 @@ def adopt_images(net: Any, inputs: Inputs, settings: ImageModel, code: str = "",
         3, *inputs.shape, dtype=getattr(torch, settings.dtype), generator=torch.Generator().manual_seed(0)
     )
     model = adopt(net, inputs, probe := inputs.normalized(noise), settings.classes, code)
-    return replace(model, net=_channels_last(model.net, probe)) if relayout else model
+    return replace(model, net=_channels_last(model.net, probe[:2])) if relayout else model
 
 
 def adopt(net: Any, inputs: Any, probe: Tensor, classes: tuple[str, ...] | None, code: str = "") -> Classifier:

@@ -20,13 +20,15 @@ def checked(net: nn.Module, probe: Tensor) -> tuple[nn.Module, Tensor, int]:
         )
     if (alone := _try(net, probe[:1])[0]).shape != logits[:1].shape:
         raise JobError(f"model.source: for one input the model returns {list(alone.shape)}. Look for a `squeeze()`.")
-    if not close(net(probe.clone()), logits) or not close(alone, logits[:1]):
+    with Squashes() as seen:
+        again = net(probe.clone())
+    if not close(again, logits) or not close(alone, logits[:1]):
         raise JobError(
             "model.source: the model's output for an input changes from call to call, or with the rest of "
             "the batch. Look for dropout or batch norm that ignores `self.training`."
         )
-    net = _without_softmax(net, probe, logits)
-    return net, net(probe.clone()), activations
+    bare = _without_softmax(net, probe, logits, seen)
+    return bare, logits if bare is net else bare(probe.clone()), activations
 
 
 def close(found: Tensor, expected: Tensor) -> bool:
@@ -91,9 +93,7 @@ class Logarithm(nn.Module):
         return p.clamp_min(torch.finfo(p.dtype).tiny).log()
 
 
-def _without_softmax(net: nn.Module, probe: Tensor, output: Tensor) -> nn.Module:
-    with Squashes() as seen:
-        net(probe.clone())
+def _without_softmax(net: nn.Module, probe: Tensor, output: Tensor, seen: Squashes) -> nn.Module:
     bare = BeforeSoftmax(net, seen.count).eval()
     if seen.count and (before := bare(probe.clone())).shape == output.shape:
         if close(before.softmax(1), output) or close(before.log_softmax(1), output):

@@ -113,7 +113,8 @@ def test_every_format_is_read_in_place(s3, tmp_path):
         (tmp_path / "images" / str(y[i]) / f"é {i}.png").write_bytes(encoded(x[i]))
     pyarrow.fs.copy_files(str(tmp_path), "s3://bucket/formats")
     for name in ("a.npz", "images", "*.npz"):
-        assert fpray.check(job(data=f"s3://bucket/formats/{name}")) == fpray.check(job(data=tmp_path / name))
+        (there,), (here,) = (fpray.check(job(data=at)) for at in (f"s3://bucket/formats/{name}", tmp_path / name))
+        assert (there["experiment"], there["inputs"]) == (here["experiment"], here["inputs"])
     with pytest.raises(fpray.JobError, match="nothing at"):
         fpray.check(job(data="s3://bucket/none"))
     assert "secret" not in command("status", "s3://key:secret@bucket/run").err

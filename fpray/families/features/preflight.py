@@ -4,6 +4,8 @@ import time
 from collections import defaultdict
 from dataclasses import replace
 
+import torch
+
 from fpray.data.source import Source
 from fpray.errors import JobError, describe
 from fpray.families.features.experiment import Experiment
@@ -57,12 +59,17 @@ def _probe(experiment: Experiment, source: Source, n_inputs: int) -> Masking:
 
 
 def _seconds_a_pass(system: Masking) -> float:
-    model, times = system.explainer.model, []
+    model, times = system.explainer.model.to("cpu"), []
     count = model.batch_size if model.activations < 5_000_000 else 1
-    for _ in range(2):  # The first pays for setting up.
-        began = time.process_time()
-        model.logits(system.cut.x[[0] * count])
-        times.append((time.process_time() - began) / count)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # As a worker has it.
+    try:
+        for _ in range(2 if count == 1 else 4):  # The first pay for setting up.
+            began = time.thread_time()
+            model.logits(system.cut.x[[0] * count])
+            times.append((time.thread_time() - began) / count)
+    finally:
+        torch.set_num_threads(threads)
     return min(times)
 
 
