@@ -23,7 +23,7 @@ from fpray.models.shortcuts import Chain, as_chain
 from fpray.work import Failure
 
 S = TypeVar("S", bound=ImageModel)
-ACTIVATIONS_PER_BATCH = {"cpu": 3_000_000, "cuda": 500_000_000}
+ACTIVATIONS_PER_BATCH = {"cpu": 4_600_000, "cuda": 500_000_000}
 """A CPU is fastest while a batch stays in its cache; a GPU while it is kept full."""
 
 
