@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from language import PROMPTS, save_sparsify, tiny, tokenizer
 from scipy.stats import norm
 from support import ROOT, command, job, records
 
@@ -102,3 +103,28 @@ def test_a_folder_of_the_first_release_opens_resumes_and_verifies(ray_cluster, t
     resumed = fpray.run(job(4, controls=None, sweep={"explainer": explainers}), folder)
     assert [(row["inputs"], row["certified"]) for row in records(resumed, "summary")] == before
     assert not records(resumed, "controls")  # So nothing ran again.
+
+
+@pytest.mark.parametrize("kind", ["prototypes", "sae"])
+def test_the_other_families_are_verified_too(ray_cluster, tmp_path, kind):
+    if kind == "sae":
+        for part in (tiny(), tokenizer()):
+            part.save_pretrained(tmp_path / "lm")
+        (tmp_path / "prompts.txt").write_text("\n".join(PROMPTS))
+        explainer = {"source": save_sparsify(tmp_path / "layers.1", gain=1.2), "min_explained_variance": "any"}
+        raw = job(3, tmp_path / "prompts.txt", kind=kind, model={"source": tmp_path / "lm"}, explainer=explainer)
+    else:
+        code = "from fpray.families.prototypes.architectures import *\nbuild = lambda: ProtoDNN((1, 28, 28), 10, 5)"
+        (tmp_path / "nets.py").write_text(code)
+        model = {"source": f"{tmp_path}/nets.py:build", "input_shape": [1, 28, 28]}
+        raw = job(3, kind=kind, model=model, explainer=None, controls=None)
+    (tmp_path / "mine.py").write_text("def early(step, first):\n    return step['prediction'] == first['prediction']")
+    properties = ["same-prediction", f"{tmp_path}/mine.py:early"]
+    run = fpray.run(raw | {"name": "lrp", "properties": properties}, tmp_path / "run", workers=1)
+    assert run.sql("SELECT bool_and(holds_early) FROM steps WHERE step = 0").fetchall() == [(True,)]
+    last = alter(
+        run.folder.root, run, "steps", lambda row: row["step"] == 1, lambda row: row.update(holds=not row["holds"])
+    )
+    found = fpray.verify(run.folder.root, workers=1)
+    assert [(row["input_id"], row["problem"][:13]) for row in found.failures] == [(last, "step 1: holds")]
+    assert found.checked[0]["traces"] == 3

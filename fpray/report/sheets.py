@@ -63,7 +63,7 @@ def _size(content: Any) -> tuple[float, float]:
         return CHARACTER * (LINE_LENGTH + 2), LINE * (1 + len(list(_lines(content))))
     grid = _grid(content)
     captions = sum(max(len(frame.caption.splitlines()) for frame in row) for row in grid)
-    return CELL * len(grid[0]), CELL * len(grid) + 0.75 * LINE * captions
+    return CELL * len(grid[0]), CELL * len(grid) + 0.85 * LINE * captions
 
 
 def _is_text(strips: Strips) -> bool:
@@ -123,7 +123,7 @@ def _draw(part: Any, content: Any, width: float) -> None:
 def _show(axes: Any, frame: Frame) -> None:
     caption = "\n".join(textwrap.shorten(printable(line), 24, placeholder="…") for line in frame.caption.split("\n"))
     axes.set_xlabel(caption, size=7, color=charts.MARK if frame.marked else "black")
-    axes.set(xticks=[], yticks=[], box_aspect=None if frame.content else 1)
+    axes.set(anchor="N", xticks=[], yticks=[], box_aspect=None if frame.content else 1)
     for spine in axes.spines.values():
         spine.set(visible=frame.marked, color=charts.MARK, linewidth=3)
     if isinstance(frame.content, bytes):
