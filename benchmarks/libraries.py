@@ -53,18 +53,21 @@ def one_by_one(net, x, positive):
 
 
 def lime(net, x, seeds, background, best):
-    """At its best it gets batches of 100, where it makes 10."""
+    """At its best it gets batches of 100, where it makes 10, and selects no features."""
     rows, columns = (np.arange(n) // 4 for n in x.shape[2:])
     patches = rows[:, None] * (columns[-1] + 1) + columns
 
     @torch.no_grad()
     def classify(images):
-        return net(torch.from_numpy(images).permute(0, 3, 1, 2).contiguous()).double().softmax(1).numpy()
+        given = torch.from_numpy(images).permute(0, 3, 1, 2)
+        return net(given if best else given.contiguous()).double().softmax(1).numpy()
 
     def explain(image, target, seed):
         options = {"top_labels": None, "hide_color": 0, "segmentation_fn": lambda _: patches}
         with redirect_stderr(io.StringIO()):
-            found = LimeImageExplainer(random_state=seed).explain_instance(
+            found = LimeImageExplainer(
+                feature_selection="none" if best else "auto", random_state=seed
+            ).explain_instance(
                 image.permute(1, 2, 0).numpy(),
                 classify,
                 [target],

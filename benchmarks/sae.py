@@ -9,11 +9,12 @@ import argparse
 import copy
 import operator
 import statistics
-import time
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 
 import torch
+from speed import timed
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
@@ -44,12 +45,6 @@ def shard(size):
     return [rows[i * 101 % len(rows)]._replace(id=i) for i in range(size)]
 
 
-def timed(work):
-    began = time.perf_counter()
-    result = work()
-    return time.perf_counter() - began, result
-
-
 @torch.no_grad()
 def pass_by_pass(stock, tuned, prompt, n_steps):
     """The obvious program: a hook that swaps in the SAE's latest output, and a whole pass for each step."""
@@ -67,31 +62,40 @@ def pass_by_pass(stock, tuned, prompt, n_steps):
     return predictions
 
 
+def plain_pass(net, lm, prompts):
+    """Each prompt's first prediction, from batches of like length."""
+
+    def work(batch):
+        rows = list(map(torch.tensor, batch))
+        ids, mask = (pad_sequence(x, True, padding_side="left") for x in (rows, list(map(torch.ones_like, rows))))
+        return net(ids, mask, logits_to_keep=1, use_cache=False).logits[:, -1].argmax(1).tolist()
+
+    return replace(lm, batch_tokens=256).in_batches(prompts, len, work)
+
+
 def on_one_thread(folder, race):
-    """Rows for the table of `speed.py`. The plain pass gives only each prompt's first prediction."""
+    """Rows for the table of `speed.py`."""
     stock = AutoModelForCausalLM.from_pretrained(SMOL, dtype=torch.float32).requires_grad_(False)
     net, folder = with_dense_layers(copy.deepcopy(stock)), Path(folder) / "layers.22"
     tuned, rows = experiment(net, Config.read(folder / "cfg.json").load(folder), "layers.22"), shard(SHARD[False])
     steps = tuned(rows)["steps"]
     ours = [[step["prediction"] for step in steps if step["input_id"] == row.id] for row in rows]
-    tokens, few = [torch.tensor(tuned.lm.encode(row.input)) for row in rows], list(zip(rows, ours, strict=True))[:3]
-    ids, mask = (pad_sequence(x, True, padding_side="left") for x in (tokens, list(map(torch.ones_like, tokens))))
+    prompts, few = [tuned.lm.encode(row.input) for row in rows], list(zip(rows, ours, strict=True))[:3]
     found = race(
         {
             "fpray": lambda: tuned(rows),
             "loop": lambda: [pass_by_pass(stock, tuned, row.input, len(own) - 1) for row, own in few],
-            "pass": lambda: stock(ids, mask, logits_to_keep=1, use_cache=False).logits[:, -1].argmax(1).tolist(),
+            "one pass": lambda: plain_pass(stock, tuned.lm, prompts),
+            "one pass, oneDNN": lambda: plain_pass(net, tuned.lm, prompts),
         }
     )
-    title, fast = f"SAE, {len(steps) / len(rows):.0f} states a prompt", 1000 * found["fpray"][0] / len(rows)
-    (loop, looped), (plain, firsts) = found["loop"], found["pass"]
-    loop, plain = 1000 * loop / sum(map(len, looped)) * len(steps) / len(rows), 1000 * plain / len(rows)
-    with torch.profiler.profile() as profile:
-        seconds, _ = timed(lambda: tuned(rows))
-    products = sum(event.cpu_time_total for event in profile.key_averages() if "_linear_pointwise" in event.key) / 1e6
-    same = sum(map(operator.eq, looped, ours)), sum(first == own[0] for first, own in zip(firsts, ours, strict=True))
-    yield title, "loop", loop, fast, loop / fast, 60, f"{same[0]} of {len(few)}", products / seconds
-    yield title, "one plain pass", plain, fast, plain / fast, 0.5, f"{same[1]} of {len(rows)}", products / seconds
+    title, fast = f"SAE, {len(steps) / len(rows):.0f} states a prompt", 1000 * found.pop("fpray")[0] / len(rows)
+    seconds, looped = found.pop("loop")
+    loop = 1000 * seconds / sum(map(len, looped)) * len(steps) / len(rows)
+    yield title, "loop", loop, fast, loop / fast, 60, f"{sum(map(operator.eq, looped, ours))} of {len(few)}", None
+    for against, (seconds, firsts) in found.items():
+        same, plain = sum(first == own[0] for first, own in zip(firsts, ours, strict=True)), 1000 * seconds / len(rows)
+        yield title, against, plain, fast, plain / fast, 0.5, f"{same} of {len(rows)}", None
 
 
 def at_llamas_shape(repeats, shrink):

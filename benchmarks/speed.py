@@ -14,11 +14,10 @@ import sys
 import tempfile
 import time
 from functools import partial, wraps
+from importlib import import_module
 from importlib.resources import files
 from unittest.mock import patch
 
-import libraries
-import sae
 import torch
 
 from fpray.cli.output import write
@@ -34,6 +33,12 @@ AIMS = {"lime": (6, 3), "shap": (25, 2), "lrp": (20, 3)}
 LONG_JOB = {"explainer.name": "shap", "controls": []}
 
 
+def timed(work):
+    began = time.perf_counter()
+    result = work()
+    return time.perf_counter() - began, result
+
+
 def set_up(changes):
     """All that a worker does with a shard, down to its Arrow tables."""
     (experiment,) = plan(load(DEMO, changes | {"controls": []}))
@@ -43,7 +48,7 @@ def set_up(changes):
 
 def race(contenders, repeats):
     """Each one's median seconds, and its last result."""
-    laps = [{name: sae.timed(work) for name, work in contenders.items()} for _ in range(repeats)]
+    laps = [{name: timed(work) for name, work in contenders.items()} for _ in range(repeats)]
     return {name: (statistics.median(lap[name][0] for lap in laps), laps[-1][name][1]) for name in contenders}
 
 
@@ -51,10 +56,10 @@ def share_in_the_model(work):
     spent = []
 
     def clocked(method):
-        return wraps(method)(lambda *arguments: spent.append(lap := sae.timed(partial(method, *arguments))) or lap[1])
+        return wraps(method)(lambda *arguments: spent.append(lap := timed(partial(method, *arguments))) or lap[1])
 
     with patch.multiple(Classifier, logits=clocked(Classifier.logits), differentiate=clocked(Classifier.differentiate)):
-        seconds, _ = sae.timed(work)
+        seconds, _ = timed(work)
     return sum(lap[0] for lap in spent) / seconds
 
 
@@ -62,16 +67,16 @@ def features(name, count, repeats, title="small CNN", **changes):
     planned, process = set_up({"explainer.name": name} | changes)
     rows, experiment = planned.source.read(range(count)), planned.start(planned.load("cpu"))
     ((_, system),) = experiment.systems(rows, {"traces": []})
-    # The libraries get the network as its author built it, in torch's usual layout. At their best it is frozen.
+    # The loop gets the network as its author built it. At their best the libraries get it frozen, and channels last.
     net = copy.deepcopy(experiment.model.net)
     for weight in net.parameters():
         weight.data = weight.data.clone(memory_format=torch.contiguous_format)
     given = system.cut.x, system.seeds, experiment.explainer.given.backgrounds.get(100)
-    library = getattr(libraries, name)
+    library = getattr(import_module("libraries"), name)  # Here, so that a bare process pays for none of them.
     contenders = {
         "fpray": partial(process, rows),
-        "loop": partial(library, copy.deepcopy(net).requires_grad_(), *given, best=False),
-        "best": partial(library, net, *given, best=True),
+        "loop": partial(library, net.requires_grad_(), *given, best=False),
+        "best": partial(library, copy.deepcopy(experiment.model.net), *given, best=True),
     }
     found = race(contenders, repeats)
     ours, result = found.pop("fpray")
@@ -98,26 +103,27 @@ def bare(start, stop):
         process(planned.source.read(ids))
 
 
-def runs(count):
+def runs(count, repeats):
     """Each from the start of its processes to their end. Two bare processes show what two cores can give."""
 
-    def seconds(*commands):
-        began, started = (
-            time.perf_counter(),
-            [subprocess.Popen([sys.executable, *map(str, c)], stdout=subprocess.DEVNULL) for c in commands],
-        )
+    def complete(*commands):
+        started = [subprocess.Popen([sys.executable, *map(str, line)], stdout=subprocess.DEVNULL) for line in commands]
         assert [process.wait() for process in started] == [0] * len(started)
-        return time.perf_counter() - began
 
     def through_ray(workers):
         changes = [
             word for key, value in (LONG_JOB | {"data.limit": count}).items() for word in ("--set", f"{key}={value}")
         ]
         with tempfile.TemporaryDirectory() as out:
-            return seconds(["-m", "fpray", "run", DEMO, "--out", out, "--workers", workers, *changes])
+            complete(["-m", "fpray", "run", DEMO, "--out", out, "--workers", workers, *changes])
 
-    one, run = seconds([__file__, "--bare", 0, count]), through_ray(1)
-    two, both = seconds([__file__, "--bare", 0, count // 2], [__file__, "--bare", count // 2, count]), through_ray(2)
+    contenders = {
+        "one": lambda: complete([__file__, "--bare", 0, count]),
+        "run": lambda: through_ray(1),
+        "two": lambda: complete([__file__, "--bare", 0, count // 2], [__file__, "--bare", count // 2, count]),
+        "both": lambda: through_ray(2),
+    }
+    one, run, two, both = (median for median, _ in race(contenders, repeats).values())
     rows = [
         ("bare", one, two, one / two),
         ("fpray run", run, both, run / both),
@@ -136,14 +142,18 @@ def main():
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     if arguments.bare:
-        return bare(*arguments.bare)
+        sys.exit(bare(*arguments.bare))
     rows = [row for name, count in IMAGES.items() for row in features(name, count, arguments.repeats)]
     if arguments.vgg:
         rows += features("lime", 1, arguments.repeats, "VGG16", **{"model.source": arguments.vgg})
     if arguments.sae:
-        rows += sae.on_one_thread(arguments.sae, partial(race, repeats=arguments.repeats))
+        rows += import_module("sae").on_one_thread(arguments.sae, partial(race, repeats=arguments.repeats))
     write(["work", "against", "its ms", "fpray's ms", "ratio", "aim", "same result", "share in the model"], rows)
-    return runs(arguments.runs) if arguments.runs else None
+    if arguments.runs:
+        runs(arguments.runs, arguments.repeats)
+    # In float32 a score at zero can fall either way, for one input in a hundred at most.
+    if any(same < 0.99 * count for same, count in (map(int, row[6].split(" of ")) for row in rows)):
+        sys.exit("The contenders' results differ.")
 
 
 if __name__ == "__main__":

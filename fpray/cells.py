@@ -11,10 +11,15 @@ from fpray.text import printable
 
 WIDEST_LIST = 60
 INTERVALS = {
-    ("_low", "_high"): "{:.3f} [{:.3f}, {:.3f}]",
+    ("_low", "_high"): "{:.{digits}f} [{:.{digits}f}, {:.{digits}f}]",
     ("_margin",): "{:.4g} ± {:.2g}",
     ("_sd",): "{:.4g} (sd {:.3g})",
 }
+
+
+def digits_for(values: Sequence[float], least: int) -> int:
+    """Enough decimals that no value reads as 0 or 1 unless it is."""
+    return next((d for d in range(least, 9) if all(v in (0, 1) or round(v, d) not in (0, 1) for v in values)), least)
 
 
 def plain(value: Any) -> Any:
@@ -41,7 +46,7 @@ def with_intervals(columns: list[str], rows: list[list[Any]]) -> tuple[list[str]
                 columns[span] = [columns[i]]
                 for row in rows:
                     known = all(isinstance(value, float) for value in row[span])
-                    row[span] = [pattern.format(*row[span]) if known else row[i]]
+                    row[span] = [pattern.format(*row[span], digits=digits_for(row[span][:1], 3)) if known else row[i]]
     return columns, rows
 
 
@@ -51,7 +56,7 @@ def cell(value: Any) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float):
-        return f"{value:.4g}" if abs(value) < 1000 else f"{value:.7g}"
+        return f"{value:.{digits_for([value], 4) if 0.5 < value < 1 else 4}g}" if abs(value) < 1000 else f"{value:.7g}"
     if isinstance(value, bytes):
         return f"<{len(value):,} bytes>"
     if isinstance(value, list | tuple | dict):

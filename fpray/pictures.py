@@ -2,6 +2,7 @@
 
 A family's `pictures` module has `example(query, experiment, trace, steps)` and may have
 `overview(query, experiments)` and `QUERIES`, the names and titles of the queries that its page should show.
+`CLASS` names the column that examples are sorted by, where inputs have no class.
 """
 
 from collections.abc import Callable, Sequence
@@ -102,7 +103,13 @@ def series(rows: Sequence[Record], x: str, y: str, by: str = "name") -> list[Ser
 def class_name(experiment: Record, number: int | None) -> str:
     if number is None:
         return "no class"
-    name = experiment["classes"][number].split(", ")[0] if experiment["classes"] else str(number)
+    name = experiment["classes"][number] if experiment["classes"] else str(number)
+    # ImageNet's names are lists of synonyms.
+    if (
+        ", " in name
+        and sum(other.partition(", ")[0] == name.partition(", ")[0] for other in experiment["classes"]) == 1
+    ):
+        name = name.partition(", ")[0]
     return f"class {name}" if name.isdecimal() else name
 
 

@@ -17,8 +17,10 @@ from sklearn.tree import DecisionTreeClassifier
 from support import ROOT, command, demo_net, images, linear, pixels, records
 
 import fpray
+from fpray.cells import with_intervals
 from fpray.families.prototypes.architectures import ARCHITECTURES
-from fpray.report.charts import place
+from fpray.pictures import class_name
+from fpray.report.charts import place, short
 
 NASTY = "</p><script>alert(1)</script> $x^$ '\" \x1b[2J"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -100,6 +102,7 @@ def family(kind):
         return fpray.trace(given, [PROMPTS[1], NASTY], block, kind=kind, max_steps=8)
     rows = pd.DataFrame({NASTY: range(20), "other": [1, 5] * 10})
     model = DecisionTreeClassifier().fit(rows, rows[NASTY] > 9)
+    rows = rows.assign(**dict.fromkeys(["kept", "prompt", "class", "classes", "sample"], "x")).drop(columns="class")
     return fpray.trace(model, rows, None if kind == "rules" else "shap", kind=kind, set={"data.limit": 2})
 
 
@@ -149,3 +152,10 @@ def test_no_two_prototypes_are_drawn_in_one_place():
     for seed in range(20):
         places = np.array(list(place(np.random.RandomState(seed).randint(40, size=40).tolist()).values()))
         assert len(places) == 40 and np.sort(abs(places[:, None] - places).max(2))[:, 1].min() > 0.9
+
+
+def test_names_and_rates_that_differ_never_read_the_same():
+    long = "fashion-mnist vgg16 lime samples={} keep=positive baseline=zero"
+    assert short([long.format(1000), long.format(5000)]) == ["samples=1000", "samples=5000"]
+    assert class_name({"classes": ["b, a", "b, c", "tabby, cat"]}, 0) == "b, a"
+    assert with_intervals(["x", "x_low", "x_high"], [[0.9996, 0.99956, 0.99966]])[1] == [["0.9996 [0.9996, 0.9997]"]]

@@ -31,4 +31,5 @@ def overview(query: Query, experiments: Sequence[Record]) -> Iterator[Figure]:
                     for curve, labels in AXES.items()
                 ]
                 note = "Solid: the worst sampled pair, a lower bound. Dashed: Theorem 1 or 2, from the next layer."
+                note += f" At most {MOST_LAYERS} layers are drawn." * (len(panels[0].series) == MOST_LAYERS)
                 yield Figure(f"Consistency and explainability: {experiment['name']}, {title}", Lines(panels), sql, note)

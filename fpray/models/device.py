@@ -49,7 +49,7 @@ def dense(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`linear`, through oneDNN where that applies: on AMD processors it is twice as fast as torch's MKL."""
     if not (_suits_onednn(x) and _suits_onednn(weight)):
         return nn.functional.linear(x, weight, bias)
-    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias if bias is None else bias.contiguous(), "none", [], "")
 
 
 def packed(weight: Tensor, bias: Tensor | None = None) -> Callable[[Tensor], Tensor]:
@@ -57,6 +57,7 @@ def packed(weight: Tensor, bias: Tensor | None = None) -> Callable[[Tensor], Ten
     if not _suits_onednn(weight):
         return lambda x: nn.functional.linear(x, weight, bias)
     ordered = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 256)
+    bias = bias if bias is None else bias.contiguous()
     return lambda x: torch.ops.mkldnn._linear_pointwise(x, ordered, bias, "none", [], "")
 
 

@@ -124,7 +124,9 @@ def as_chain(net: nn.Module) -> Chain | None:
             return None
         # Pooling commutes with ReLU, and leaves it a quarter of the work.
         layers.insert(len(layers) - (isinstance(layer, Halve) and bool(layers) and isinstance(layers[-1], Relu)), layer)
-    return Chain(layers)
+    kinds = set(map(type, layers))
+    # Only a convolution shows that the input has four dimensions.
+    return Chain(layers) if Conv in kinds or Halve not in kinds else None
 
 
 def _is_weighted(layer: Layer) -> bool:

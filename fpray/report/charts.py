@@ -1,7 +1,8 @@
 """Lines, bars and graphs on matplotlib's axes, in colours that colour-blind readers can tell apart."""
 
 import io
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,9 +27,18 @@ OUTCOMES = {
 MARK, LONGEST_NAME, GRAPH_WIDTH = "#D55E00", 48, 12
 
 
-def short(name: str) -> str:
-    name = printable(name)
-    return name if len(name) <= LONGEST_NAME else f"{name[: LONGEST_NAME // 2]}…{name[1 - LONGEST_NAME // 2 :]}"
+def short(names: Iterable[str]) -> list[str]:
+    """Long names lose the words that they all share, and wrap."""
+    words = [printable(name).split(" ") for name in names]
+    shared = (
+        set(words[0]).intersection(*words)
+        if len(words) > 1 and max(map(len, map(" ".join, words))) > LONGEST_NAME
+        else set()
+    )
+    return [
+        textwrap.fill(" ".join(word for word in own if word not in shared) or " ".join(own), LONGEST_NAME, max_lines=4)
+        for own in words
+    ]
 
 
 def _floats(values: Sequence[float | None], positive: bool) -> Any:
@@ -64,7 +74,7 @@ def draw_panel(axes: Any, panel: Panel) -> None:
 
 
 def _legend(axes: Any, handles: dict[str, Any]) -> None:
-    names = [f"\u200b{short(name)}" if name.startswith("_") else short(name) for name in handles]
+    names = [f"\u200b{name}" if name.startswith("_") else name for name in short(handles)]
     columns = max(1, 44 // (6 + max(map(len, names))))
     axes.legend(
         handles.values(), names, loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, frameon=False, borderpad=0
@@ -79,7 +89,7 @@ def draw_bars(axes: Any, bars: Bars) -> None:
                 range(len(left)), shares, 0.7, left, color=colour, hatch=hatch, edgecolor="white", linewidth=0
             )
             handles[outcome], left = drawn, left + shares
-    axes.set_yticks(range(len(left)), list(map(short, bars.shares)))
+    axes.set_yticks(range(len(left)), short(bars.shares))
     axes.set(xlim=(0, 1), ylim=(len(left) - 0.5, -0.5), xlabel="share of inputs")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     _legend(axes, handles)

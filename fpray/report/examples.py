@@ -15,6 +15,7 @@ class Example(NamedTuple):
     experiment: Record
     trace: Record
     figures: list[Figure]
+    class_column: str | None
 
     @property
     def title(self) -> str:
@@ -22,11 +23,16 @@ class Example(NamedTuple):
 
     @property
     def class_name(self) -> str:
-        if self.trace.get("prompt") is not None:
-            return self.trace.get("category") or "no class"
+        if self.class_column:
+            return self.trace.get(self.class_column) or "no class"
         return class_name(
             self.experiment, self.trace["prediction"] if self.trace["label"] is None else self.trace["label"]
         )
+
+
+def _class_column(source: Source, experiment: Record) -> str | None:
+    """For a family whose inputs have no classes, the column that stands in."""
+    return getattr(source.pictures(experiment), "CLASS", None)
 
 
 def verdict(trace: Record) -> str:
@@ -44,14 +50,16 @@ def verdict(trace: Record) -> str:
 def sample_sql(source: Source) -> str:
     """One of each outcome and verdict first, then of each class, from the inputs whose images the run keeps."""
     experiments = source.experiments[:MOST_EXPERIMENTS]
-    kept = "(SELECT experiment, input_id, true AS kept FROM samples) USING (experiment, input_id)"
-    traces = f"traces LEFT JOIN {kept}" if "samples" in source.tables else "(SELECT *, true AS kept FROM traces)"
+    kinds = {_class_column(source, experiment) for experiment in experiments}
+    kind = (kinds.pop() if len(kinds) == 1 else None) or "coalesce(label, prediction)"
+    traces = f"(SELECT experiment, input_id, outcome, certified, {kind} AS class FROM traces WHERE {of(experiments)})"
+    kept = f"(SELECT experiment, input_id, true AS kept FROM {'samples' if 'samples' in source.tables else 'traces LIMIT 0'})"
     return (
         "SELECT experiment, input_id FROM (\n"
         "  SELECT experiment, input_id, kept,\n"
         "    row_number() OVER (PARTITION BY experiment, outcome, certified ORDER BY kept, input_id) AS a,\n"
-        "    row_number() OVER (PARTITION BY experiment, outcome, certified, label ORDER BY kept, input_id) AS b\n"
-        f"  FROM {traces} WHERE {of(experiments)}\n)\n"
+        "    row_number() OVER (PARTITION BY experiment, outcome, certified, class ORDER BY kept, input_id) AS b\n"
+        f"  FROM {traces}\n  LEFT JOIN {kept} USING (experiment, input_id)\n)\n"
         "QUALIFY row_number() OVER (PARTITION BY experiment ORDER BY a > 1, kept, b, a, input_id)"
         f" <= {min(MOST_EACH, MOST // len(experiments))}"
     )
@@ -81,4 +89,6 @@ def of_inputs(source: Source, experiment: Record, ids: Sequence[int]) -> Iterato
         trace, path = trace | {"sample": samples.get(i)}, [step for step in steps if step["input_id"] == i]
         figures = source.pictures(experiment).example(source.query, experiment, trace, path) if path else ()
         sql = f"FROM steps WHERE {own} AND input_id = {i} ORDER BY step"
-        yield Example(experiment, trace, [figure._replace(sql=sql) for figure in figures])
+        yield Example(
+            experiment, trace, [figure._replace(sql=sql) for figure in figures], _class_column(source, experiment)
+        )

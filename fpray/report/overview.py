@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from fpray.auditing import pictures as audits
+from fpray.cells import digits_for
 from fpray.pictures import Bars, Figure, Lines, Panel, of, series
 from fpray.report.source import Source
 from fpray.work import Record
@@ -17,14 +18,15 @@ def finding(source: Source) -> str:
     if not any(row["inputs"] for row in rows):
         return "No input has finished yet."
     if all(row["errors"] == row["inputs"] for row in rows):
-        cause = source.query("errors")[0]["error"]
+        cause = max(source.query("errors"), key=lambda row: row["inputs"])["error"]
         return f"Every input is an error, so there is no finding. The commonest cause: {cause}."
     if not rated or not rated[0]["certified"]:
         (top,) = source.query(
             "SELECT outcome, count(*) / sum(count(*)) OVER () AS share FROM traces WHERE error IS NULL "
             "GROUP BY outcome ORDER BY share DESC, outcome LIMIT 1"
         )
-        return f"No input is certified; {_percent(top['share'])} of the recursions end as “{top['outcome']}”."
+        lead = "No input is certified" if rated else "The model doesn't classify, so nothing is judged"
+        return f"{lead}; {_percent(top['share'])} of the recursions end as “{top['outcome']}”."
     best, worst = rated[0], rated[-1]
     interval = f"95% interval {_percent(best['certified_low'])} to {_percent(best['certified_high'])}"
     inputs = best["inputs"] - best["errors"]
@@ -35,9 +37,7 @@ def finding(source: Source) -> str:
 
 
 def _percent(share: float) -> str:
-    """Never 0% or 100% unless it is."""
-    digits = next((d for d in range(7) if share in (0, 1) or 0 < round(100 * share, d) < 100), 7)
-    return f"{100 * share:.{digits}f}%"
+    return f"{100 * share:.{digits_for([share], 2) - 2}f}%"
 
 
 def caveat(source: Source) -> str:
@@ -66,7 +66,8 @@ def figures(source: Source) -> Iterator[Figure]:
     drawn = drawn[:MOST_DRAWN]
     yield _outcomes(source, drawn)._replace(note=note)
     for start in range(0, len(drawn), PER_CHART):
-        yield from _by_step(source, drawn[start : start + PER_CHART])
+        part = f", from experiment {start + 1}" * (len(drawn) > PER_CHART)
+        yield from (f._replace(title=f.title + part) for f in _by_step(source, drawn[start : start + PER_CHART]))
     modules = [(source.pictures(e), [other for other in drawn if other["kind"] == e["kind"]]) for e in drawn]
     for module, own in (dict(modules) | ({audits: drawn} if source.query("FROM audit_blocks LIMIT 1") else {})).items():
         yield from (source.named(*pair) for pair in getattr(module, "QUERIES", {}).items())

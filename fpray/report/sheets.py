@@ -55,7 +55,9 @@ def _size(content: Any) -> tuple[float, float]:
     if isinstance(content, Lines):
         return 4.6 * len(content.panels), 2.8 + 0.1 * max(len(panel.series) for panel in content.panels)
     if isinstance(content, Bars):
-        return 4 + 0.07 * max(len(charts.short(name)) for name in content.shares), 1.1 + 0.3 * len(content.shares)
+        return 4 + 0.07 * min(charts.LONGEST_NAME, max(map(len, charts.short(content.shares)))), 1.1 + 0.3 * len(
+            content.shares
+        )
     if isinstance(content, Graph):
         width, height = (max(values) for values in zip(*charts.place(content.successors).values(), strict=True))
         return 0.6 * (width + 1.2), 0.6 * (height + 1.6)
@@ -77,7 +79,10 @@ def _grid(strips: Strips) -> list[list[Frame]]:
     depth = max(len(row.frames) for row in strips.rows)
     padded = [[*row.frames, *[Frame(None)] * (depth - len(row.frames))] for row in strips.rows]
     return [
-        [own[k]._replace(caption=row.label * (k == depth - 1)) for own, row in zip(padded, strips.rows, strict=True)]
+        [
+            own[k]._replace(caption=row.label if k == depth - 1 else own[k].caption * (own[k].content is None))
+            for own, row in zip(padded, strips.rows, strict=True)
+        ]
         for k in range(depth)
     ]
 

@@ -29,7 +29,7 @@ class Shown:
         """As PNG, SVG or PDF, by the file's extension."""
         found = self._examples(full_size=True)
         figures = [
-            figure._replace(title=". ".join(filter(None, [example.title * (number == 0), figure.title])))
+            figure._replace(title=". ".join(filter(None, [example.title * (number == 0), figure.title, figure.note])))
             for example in found
             for number, figure in enumerate(example.figures)
         ]

@@ -31,11 +31,12 @@ def overview(query: Query, experiments: Sequence[Record]) -> Iterator[Figure]:
         own = f"experiment = {literal(experiment['experiment'])}"
         images = json.loads(experiment["settings"])["model"].get("input_shape") is not None
         sql = (
-            "SELECT prediction AS class, count(*) AS inputs, count_if(certified) AS certificates,\n"
+            "SELECT prediction AS class, count(*) OVER () AS classes, count(*) AS inputs,\n"
+            "  count_if(certified) AS certificates,\n"
             f"  min(input_id, {GALLERY_WIDTH}) FILTER (certified"
             f"{f' AND input_id IN (SELECT input_id FROM samples WHERE {own})' * images}) AS shown\n"
             f"FROM traces WHERE {own} AND error IS NULL\n"
-            f"GROUP BY class ORDER BY certificates > 0 AND shown IS NULL, class LIMIT {GALLERY_CLASSES}"
+            f"GROUP BY 1 ORDER BY certificates > 0 AND shown IS NULL, 1 LIMIT {GALLERY_CLASSES}"
         )
         classes = query(sql)
         if not (ids := ", ".join(str(i) for row in classes for i in row["shown"] or ())):
@@ -52,13 +53,16 @@ def overview(query: Query, experiments: Sequence[Record]) -> Iterator[Figure]:
         for row in classes:
             ends = [(i, masks[i, 0], masks[i, traces[i]["n_steps"]]) for i in row["shown"] or ()]
             frames = [Frame(_state(experiment, traces[i], first, last), f"input {i}") for i, first, last in ends]
-            frames = frames or [Frame(None)] * (images and row["certificates"] > 0)
+            frames = frames or [Frame(None, "not kept")] * (images and row["certificates"] > 0)
             rows.append(
                 Strip(frames, f"{class_name(experiment, row['class'])}\n{row['certificates']:,} of {row['inputs']:,}")
             )
         note = (
             "By predicted class, with how many of its inputs are certified."
             + " What was removed is tinted blue." * images
+        )
+        note += f" These are {len(classes)} of {classes[0]['classes']:,} classes." * (
+            classes[0]["classes"] > len(classes)
         )
         yield Figure(f"Certified fixed points: {experiment['name']}", Strips(rows), sql, note)
 

@@ -34,7 +34,11 @@ def example(query: Query, experiment: Record, trace: Record, steps: Sequence[Rec
 
 def overview(query: Query, experiments: Sequence[Record]) -> Iterator[Figure]:
     for experiment in experiments:
-        if 0 < len(rows := query(sql := _prototypes(experiment))) <= MOST_NODES:
+        if len(rows := query(sql := _prototypes(experiment))) > MOST_NODES:
+            yield Figure(
+                f"The prototypes: {experiment['name']}", Strips([]), sql, f"{len(rows):,} are too many to draw."
+            )
+        elif rows:
             nodes = [Frame(row["image"], str(row["prototype"]), row["self_consistent"]) for row in rows]
             note = "Each decoded prototype points to its successor. A framed one is self-consistent."
             yield Figure(

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from fpray.pictures import Figure, Frame, Query, changes, film
 from fpray.work import Record
 
+CLASS = "category"
 QUERIES = {"rationales": "Answers and explanations"}
 
 

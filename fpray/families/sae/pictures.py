@@ -6,6 +6,7 @@ from fpray.pictures import Figure, Frame, Lines, Panel, Query, film, of, series
 from fpray.text import printable
 from fpray.work import Record
 
+CLASS = "category"
 QUERIES = {"divergence": "The paper's verdict beside the true one", "table2": "The paper's Table 2"}
 STOP = "the paper stops"
 

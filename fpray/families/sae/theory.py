@@ -34,8 +34,8 @@ def spectral_radius(A: Tensor) -> float:
     for doublings in range(SQUARINGS + 1):
         norm = torch.linalg.matrix_norm(A).clamp_min(torch.finfo(A.dtype).tiny)
         log, A = log + norm.log() / 2**doublings, A / norm
-        # Once the power has settled, all later norms are this one. A GPU would wait longer for the answer.
-        if A.is_cpu and doublings > 3 and abs(norm - previous) < 1e-12 * norm:
+        # Once the power has settled, all later norms are this one. Only all of them can show a radius below 1.
+        if A.is_cpu and doublings > 9 and log > 0 and abs(norm - previous) < 1e-12 * norm:
             return float((log + norm.log() / 2**doublings).exp())
         A, previous = A @ A, norm
     return float(log.exp())

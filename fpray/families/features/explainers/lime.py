@@ -12,6 +12,8 @@ from torch import Tensor
 from fpray.families.features.explainers.base import Explainer, OneByOne, Query, probabilities, responses
 
 RIDGE = 1.0
+WORTH_KEEPING = 100_000
+"""Samples times features. A batch holds that many floats for each of its inputs."""
 
 
 class Lime(OneByOne):
@@ -25,10 +27,12 @@ class Lime(OneByOne):
 
     def score(self, query: Query) -> Tensor:
         # An input's masks are the same at every step, and so is the regression on them.
-        if (key := (query.seeds[0], self.settings)) not in query.memory:
+        if (known := query.memory.get(key := (query.seeds[0], self.settings))) is None:
             z = self.draw(np.random.RandomState(query.seeds[0]), query.cut.width)
-            query.memory[key] = z, self.regression(torch.from_numpy(z).double())
-        z, regression = query.memory[key]
+            known = z, self.regression(torch.from_numpy(z).double())
+            if z.size <= WORTH_KEEPING:
+                query.memory[key] = known
+        z, regression = known
         y = responses(self.model, query, z, probabilities)
         # Less y[0], so that a constant y gives scores of exactly zero, not the signs of rounding.
         return regression @ (y - y[0])
