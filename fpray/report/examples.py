@@ -53,7 +53,8 @@ def sample_sql(source: Source) -> str:
     kinds = {_class_column(source, experiment) for experiment in experiments}
     kind = (kinds.pop() if len(kinds) == 1 else None) or "coalesce(label, prediction)"
     traces = f"(SELECT experiment, input_id, outcome, certified, {kind} AS class FROM traces WHERE {of(experiments)})"
-    kept = f"(SELECT experiment, input_id, true AS kept FROM {'samples' if 'samples' in source.tables else 'traces LIMIT 0'})"
+    images = "samples" if "samples" in source.tables else "traces LIMIT 0"
+    kept = f"(SELECT experiment, input_id, true AS kept FROM {images})"
     return (
         "SELECT experiment, input_id FROM (\n"
         "  SELECT experiment, input_id, kept,\n"
