@@ -42,8 +42,13 @@ class RemoteFolder(Folder):
 
     def read(self, name: str) -> bytes | None:
         def get() -> bytes | None:
-            with suppress(FileNotFoundError), self.system.open_input_file(self.path(name)) as stream:
-                return stream.read()
+            # pyarrow asks for the size and then for that many bytes, which tears an object that is replaced in between.
+            with suppress(FileNotFoundError):
+                while True:
+                    with self.system.open_input_file(self.path(name)) as stream:
+                        size, content = stream.size(), stream.read()
+                    if self.system.get_file_info(self.path(name)).size == size == len(content):
+                        return content
             return None
 
         return self._try(get)

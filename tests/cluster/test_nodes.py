@@ -164,6 +164,16 @@ def test_a_driver_killed_in_mid_commit_blocks_only_until_its_lease_runs_out(s3, 
     assert result.code == 1 and f"{lost} is missing" in result.err
 
 
+def test_an_object_that_is_being_replaced_is_read_whole(s3):
+    folder, versions = RemoteFolder("s3://bucket/replaced"), [json.dumps([0] * n).encode() for n in range(150)]
+    folder.write("file", versions[0])
+    (writer := threading.Thread(target=lambda: [folder.write("file", version) for version in versions])).start()
+    seen = set()
+    while writer.is_alive():
+        seen.add(folder.read("file"))
+    assert seen and seen <= set(versions)
+
+
 def test_a_driver_that_lost_its_lease_writes_no_more(s3):
     sleeper, system, path = RemoteFolder("s3://bucket/lost"), *uris.resolve("s3://bucket/lost/.lease")
     with sleeper.locked(), pytest.raises(fpray.RunError, match="taken over"):
