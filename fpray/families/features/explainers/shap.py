@@ -31,9 +31,10 @@ class Shap(OneByOne):
         picks, along = draws(query.seeds[0], self.settings.samples, len(self.background))
         total = torch.zeros_like(x)
         for some, t in zip(picks.split(size), along.view(-1, *[1] * (x.ndim - 1)).split(size), strict=True):
-            start = self.background[some]
-            points = t.to(x) * x + (1 - t).to(x) * start
-            total += (self.model.gradients(points, query.target.expand(len(t))) * (x - start)).sum(0)
+            start = self.background.index_select(0, some.to(x.device))
+            line = x - start
+            points = start.addcmul_(line, t.to(x))
+            total += self.model.gradients(points, query.target.expand(len(t))).mul_(line).sum(0)
         return query.cut.pool(total / len(picks))[0]
 
 
