@@ -261,3 +261,16 @@ def test_splits_and_formats_are_never_mixed(tmp_path):
 def test_labels_come_from_the_split_of_the_images(tmp_path):
     np.savez(tmp_path / "a.npz", x_train=X, y_train=Y, x_test=X[::-1], y_test=Y[::-1])
     assert_holds(source(tmp_path / "a.npz", columns={"image": "x_train"}), [0, 1, 2])
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: encoded(Image.new("1", (13_300, 13_300))), "more than the limit of 175,000,000"),
+        (lambda: encoded(np.eye(4, dtype=np.uint8)[..., None] * np.uint8([0, 0, 0, 255])), "transparency alone"),
+        (lambda: encoded(np.int32([[-1000, 5]]), "TIFF"), "not within 16 bits"),
+    ],
+)
+def test_an_image_that_would_be_misread_is_a_failure(make, cause):
+    assert cause in decode(make(), (1, 4, 4), "resize").cause

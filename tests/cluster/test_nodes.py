@@ -14,7 +14,20 @@ import pyarrow.parquet
 import pytest
 import ray
 from language import save_sparsify, tiny, tokenizer
-from support import DEMO, IMAGES, MODEL, assert_same_tables, command, encoded, job, pixels, records, saved, wait_for
+from support import (
+    DEMO,
+    IMAGES,
+    MODEL,
+    ROOT,
+    assert_same_tables,
+    command,
+    encoded,
+    job,
+    pixels,
+    records,
+    saved,
+    wait_for,
+)
 
 import fpray
 from fpray import uris
@@ -162,6 +175,14 @@ def test_a_driver_killed_in_mid_commit_blocks_only_until_its_lease_runs_out(s3, 
     folder.delete(lost := min(folder.sizes("steps")))
     result = command("sql", out, "summary")
     assert result.code == 1 and f"{lost} is missing" in result.err
+
+
+def test_a_remote_runs_report_is_written_beside_it(s3):
+    folder, released = RemoteFolder("s3://bucket/reported"), ROOT / "tests" / "released" / "0.1.0"
+    for path in (*released.rglob("*.parquet"), released / "run.json"):
+        folder.write(path.relative_to(released).as_posix(), path.read_bytes())
+    assert command("report", folder).out == "s3://bucket/reported/report.html\n"
+    assert folder.read("report.html").count(b"<article") == 12
 
 
 def test_an_object_that_is_being_replaced_is_read_whole(s3):
