@@ -259,7 +259,8 @@ def test_a_node_dies_in_mid_shard(nodes, clean, tmp_path):
         nodes.cluster.remove_node(nodes.workers.pop(), allow_graceful=False)
 
     assert_same_tables(during(tmp_path, fault), clean)
-    assert sum(node["Alive"] for node in ray.nodes()) == 2
+    # The run can end before the head has missed enough heartbeats.
+    wait_for(lambda: sum(node["Alive"] for node in ray.nodes()) == 2)
 
 
 def test_a_pools_node_dies_and_no_prompt_takes_the_blame(nodes, tmp_path, monkeypatch):
