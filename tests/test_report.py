@@ -128,12 +128,12 @@ def test_a_black_image_no_certificate_and_only_errors(visit):
 
 
 def test_the_commands_write_a_page_and_figures_from_a_folder_alone(visit, tmp_path):
-    folder = shutil.copytree(ROOT / "tests" / "released" / "0.1.0", tmp_path / "run")
+    folder = shutil.copytree(ROOT / "tests" / "released" / "0.2.0" / "runs" / "images", tmp_path / "run")
     result = command("report", folder, "--figures", tmp_path / "figures")
     page, *figures = result.out.splitlines()
     assert (
         page == str(folder / "report.html")
-        and visit((folder / "report.html").read_text()).locator("article").count() == 12
+        and visit((folder / "report.html").read_text()).locator("article").count() == 24
     )
     assert len(figures) == 6 and all(path.read_bytes().startswith(b"%PDF") for path in (tmp_path / "figures").iterdir())
     assert (

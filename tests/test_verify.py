@@ -1,4 +1,4 @@
-"""`fpray verify`, the queries across experiments, and a folder as release 0.1.0 wrote it."""
+"""`fpray verify`, and the queries across experiments."""
 
 import json
 import shutil
@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 from language import PROMPTS, save_sparsify, tiny, tokenizer
 from scipy.stats import norm
-from support import ROOT, command, job, records
+from support import command, job, records
 
 import fpray
 
@@ -89,20 +89,6 @@ def test_missing_classes_and_where_their_inputs_go(run):
         (t["name"], t["label"], t["final_prediction"]) for t in traces if (t["name"], t["label"]) not in covered
     }
     assert expected and {(r["name"], r["class"], r["ends_as"]) for r in records(run, "missing-classes")} == expected
-
-
-def test_a_folder_of_the_first_release_opens_resumes_and_verifies(ray_cluster, tmp_path, monkeypatch):
-    folder = shutil.copytree(ROOT / "tests" / "released" / "0.1.0", tmp_path / "run")
-    before = [(row["inputs"], row["certified"]) for row in records(fpray.open(folder), "summary")]
-    assert before == [(4, 0.75), (4, 1), (4, 0.75)] and len(records(fpray.open(folder), "compare")) == 3
-    assert not records(fpray.open(folder), "controls") and not records(fpray.open(folder), "theory")
-    monkeypatch.chdir(ROOT)
-    assert fpray.verify(folder).passed
-
-    explainers = [{"name": "lrp"}, {"name": "lime", "samples": 50}, {"name": "shap", "samples": 10, "background": 5}]
-    resumed = fpray.run(job(4, controls=None, sweep={"explainer": explainers}), folder)
-    assert [(row["inputs"], row["certified"]) for row in records(resumed, "summary")] == before
-    assert not records(resumed, "controls")  # So nothing ran again.
 
 
 @pytest.mark.parametrize("kind", ["prototypes", "sae"])

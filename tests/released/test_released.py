@@ -1,0 +1,84 @@
+"""The folders that release 0.2.0 wrote: they open whole, resume and verify, and their experiments keep their ids."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+import fpray
+from fpray.families.prototypes.architectures import ProtoVAE
+from fpray.models.architectures import vgg16
+
+RELEASED = Path(__file__).with_name("0.2.0")
+RUNS = ["images", "table", "audit", "prototypes", "sae", "rules", "rationales"]
+OPENED_ONLY = ["text"]
+"""The id of a classifier of transformers covers the folder that it was loaded from, so its run can't move."""
+
+
+@pytest.fixture
+def copy(tmp_path):
+    return shutil.copytree(RELEASED, tmp_path / "released")
+
+
+def answers(name):
+    return json.loads((RELEASED / "answers" / f"{name}.json").read_text())
+
+
+def assert_answers_as_released(run, name):
+    expected = answers(name)
+    for view, held in expected["views"].items():
+        relation = run.sql(f"FROM {view}")
+        assert (relation.columns, len(relation.fetchall())) == (held["columns"], held["rows"]), view
+    for query, held in expected["queries"].items():
+        relation = run.sql(query)
+        assert relation.columns == held["columns"], query
+        for row, expected_row in zip(relation.fetchall(), held["rows"], strict=True):
+            for column, value, expected_value in zip(held["columns"], row, expected_row, strict=True):
+                if isinstance(value, float):
+                    value = pytest.approx(value, rel=1e-3, abs=1e-5)
+                assert value == expected_value, f"{query}.{column}"
+
+
+@pytest.mark.parametrize("name", RUNS + OPENED_ONLY)
+def test_a_run_opens_whole(name):
+    run = fpray.open(RELEASED / "runs" / name)
+    assert run.finished and not run.damaged()
+    assert_answers_as_released(run, name)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_job_still_has_the_ids_of_its_run(name):
+    stored = json.loads((RELEASED / "runs" / name / "run.json").read_text())["experiments"]
+    planned = fpray.check(RELEASED / "jobs" / f"{name}.yaml")
+    assert [row["experiment"] for row in planned] == list(stored)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_verifies_and_resumes_to_the_same_answers(ray_cluster, copy, name):
+    folder, job = copy / "runs" / name, copy / "jobs" / f"{name}.yaml"
+    verified = fpray.verify(folder, job=job, quiet=True)
+    assert verified.passed and all(row["traces"] for row in verified.checked)
+
+    lost = max((folder / "steps").iterdir())
+    lost.unlink()
+    resumed = fpray.run(job, folder, quiet=True)
+    assert not lost.exists()
+    assert_answers_as_released(resumed, name)
+
+
+@pytest.mark.parametrize("name", ["classifier", "prototypes", "sae"])
+def test_a_model_folder_is_still_its_jobs_result(copy, name):
+    """The runs above load these models. Had a training's id changed, `train` would refuse the folder."""
+    folder = copy / "models" / name
+    card = json.loads((folder / "model.json").read_text())
+    assert fpray.train(copy / "jobs" / f"train-{name}.yaml", folder, quiet=True) == {str(folder): card}
+
+
+def test_the_large_architectures_still_take_the_released_tensors():
+    with torch.device("meta"):
+        nets = {"vgg16": vgg16((3, 32, 32), 10)}
+    nets["protovae"] = ProtoVAE((1, 28, 28), 10, 20)
+    for name, shapes in answers("tensors").items():
+        assert {key: list(tensor.shape) for key, tensor in nets[name].state_dict().items()} == shapes
