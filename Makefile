@@ -14,15 +14,15 @@ test: install
 	$(MAKE) --jobs 2 --keep-going test-local test-cluster
 
 test-local: install
-	$(BIN)/pytest --quiet --ignore tests/cluster
+	$(BIN)/pytest --quiet --ignore tests/cluster/nodes
 
 test-cluster: install
-	tests/cluster/sealed $(BIN)/pytest --quiet tests/cluster
+	tests/cluster/nodes/sealed $(BIN)/pytest --quiet tests/cluster/nodes
 
 # In an environment of its own, as vLLM pins torch and takes 9 GB. The first line fails where the tests would skip.
 test-vllm: $(VLLM)/installed
 	$(VLLM)/bin/python -c "import importlib.metadata as m; print('vLLM', m.version('vllm'))"
-	$(ON_CPU) $(VLLM)/bin/pytest --quiet tests/test_backends.py tests/test_vllm.py
+	$(ON_CPU) $(VLLM)/bin/pytest --quiet tests/models/language/test_backends.py tests/models/language/test_vllm.py
 
 lint: install
 	$(BIN)/ruff check .

@@ -18,15 +18,15 @@ from speed import timed
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
-from fpray.data.prompts import open_prompts
-from fpray.data.settings import Data
 from fpray.families.sae.autoencoder import Sae
-from fpray.families.sae.experiment import Experiment
 from fpray.families.sae.formats import Config
 from fpray.families.sae.plan import SHARD
+from fpray.families.sae.tracer import Experiment
+from fpray.inputs.settings import Data
+from fpray.inputs.text.prompts import open_prompts
 from fpray.job.validate import validate
 from fpray.models.device import prepare, with_dense_layers
-from fpray.models.language import LanguageModel
+from fpray.models.language.model import LanguageModel
 
 SMOL = "HuggingFaceTB/SmolLM2-135M"
 QUESTIONS = open_prompts(Data(source=str(files("fpray.demo") / "questions.csv")), Path())

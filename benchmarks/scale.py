@@ -17,9 +17,9 @@ import psutil
 
 from fpray.cli.output import write
 from fpray.cluster.start import connected
-from fpray.data.images import readable
-from fpray.data.locate import open_images
-from fpray.data.settings import Data
+from fpray.inputs.image.decoding import readable
+from fpray.inputs.image.source import open_images
+from fpray.inputs.settings import Data
 from fpray.job.experiment import plan
 from fpray.job.file import load
 from fpray.runner.run import entry, shards
@@ -71,7 +71,7 @@ def shards_a_second(folder, count=600):
     writer = Writer(LocalFolder(folder / "fed"), Manifest("features"))
     writer.adopt("features", {experiment.id: entry(experiment)}, tabulator.schemas)
     with connected(None, None):
-        from fpray.cluster.schedule import Scheduler
+        from fpray.cluster.scheduler import Scheduler
 
         times = []
         for event in filter(None, Scheduler(None, True).execute([work])):

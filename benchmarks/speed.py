@@ -23,7 +23,7 @@ import torch
 from fpray.cli.output import write
 from fpray.job.experiment import plan
 from fpray.job.file import load
-from fpray.models.classifier import Classifier
+from fpray.models.classifiers.classifier import Classifier
 from fpray.runner.run import shards
 from fpray.runner.tabulate import Tabulator
 

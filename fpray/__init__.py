@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fpray.errors import JobError, RunError
+from fpray.core.errors import JobError, RunError
 
 if TYPE_CHECKING:
     from fpray.api import Run, Traced, audit, check, compare_backends, open, run, trace, train, verify

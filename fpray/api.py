@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from fpray.errors import JobError
+from fpray.core.errors import JobError
 from fpray.families.base import RecursionJob, Workspace
 from fpray.job import file as job_file
 from fpray.job.experiment import Experiment, plan

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from fpray.report.source import Source
+from fpray.report.views import Views
 from fpray.runner.tabulate import EXPECTED
 from fpray.store import views
 from fpray.store.folder import Folder
@@ -52,8 +52,8 @@ class Results:
 
         return save_all(self._source(), Path(folder), format)
 
-    def _source(self) -> Source:
-        return Source(self.sql, self.title)
+    def _source(self) -> Views:
+        return Views(self.sql, self.title)
 
     def _repr_html_(self) -> str:
         from fpray.report.page import in_notebook

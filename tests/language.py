@@ -11,8 +11,8 @@ from safetensors.torch import save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
-from fpray.models import backends
-from fpray.models.patching import Reading
+from fpray.models.language import backends
+from fpray.models.language.patching import Reading
 
 WIDTH = 32
 PROMPTS = ["Hi", "The capital of Austria is", "2+2=", "Which of these is a reptile? A=Frog B=Lizard", "x"]

@@ -23,7 +23,7 @@ import fpray.demo
 from fpray.cli import main
 from fpray.families.features.explainers.base import Query
 from fpray.job.validate import validate
-from fpray.models.architectures import small_cnn
+from fpray.models.classifiers.architectures import small_cnn
 
 ROOT = Path(__file__).parents[1]
 DEMO = Path(fpray.demo.__file__).parent

@@ -8,9 +8,9 @@ import pytest
 from ruamel.yaml import YAML
 from support import ROOT
 
-from fpray.auditing.settings import AuditJob
 from fpray.cli.commands import app
 from fpray.families import FAMILIES, family
+from fpray.families.features.audit.settings import AuditJob
 from fpray.job.sweep import expand
 from fpray.job.validate import validate
 from fpray.store.views import named_queries

@@ -2,8 +2,8 @@
 
 import sys
 
-from fpray.errors import JobError, RunError
-from fpray.text import printable
+from fpray.core.errors import JobError, RunError
+from fpray.core.printable import printable
 
 
 def main() -> None:

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 import fpray
 from fpray.cli.output import Format, write, write_records
-from fpray.errors import JobError, RunError
+from fpray.core.errors import JobError, RunError
 
 if TYPE_CHECKING:
     from fpray.api import Run

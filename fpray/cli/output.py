@@ -10,8 +10,8 @@ from typing import Any
 
 from rich.cells import cell_len
 
-from fpray import cells
-from fpray.text import printable
+from fpray.core.printable import printable
+from fpray.report import cells
 
 
 class Format(StrEnum):

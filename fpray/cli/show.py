@@ -4,9 +4,9 @@ from typing import Any
 
 from fpray.api import Run
 from fpray.cli.output import Format, write, write_records
-from fpray.errors import JobError
+from fpray.core.errors import JobError
+from fpray.core.printable import printable
 from fpray.report.examples import verdict
-from fpray.text import printable
 
 BULKY = ("experiment", "input_id", "mask", "latents", "latent_values", "top_probabilities", "holds_same_prediction")
 

@@ -4,10 +4,10 @@ import math
 
 import ray
 
-from fpray.cluster.crews import Needs
+from fpray.cluster.pools import Needs
 from fpray.cluster.start import WORKER_BYTES
-from fpray.errors import JobError
-from fpray.work import Work
+from fpray.core.errors import JobError
+from fpray.core.work import Work
 
 
 def nodes() -> list[dict[str, float]]:

@@ -14,7 +14,7 @@ from unittest.mock import patch
 
 import psutil
 
-from fpray.errors import JobError, RunError
+from fpray.core.errors import JobError, RunError
 
 WORKER_BYTES = 1500 << 20
 QUIET = {

@@ -16,9 +16,9 @@ import numpy as np
 import ray
 from numpy.typing import NDArray
 
-from fpray.errors import JobError, RunError, describe
-from fpray.uris import PATIENCE_SECONDS, patiently
-from fpray.work import Reader, Row, beside_driver, progress
+from fpray.core.errors import JobError, RunError, describe
+from fpray.core.uris import PATIENCE_SECONDS, patiently
+from fpray.core.work import InputRow, Reader, beside_driver, progress
 
 LIBRARIES = (
     "fpray",
@@ -56,8 +56,8 @@ class Shards:
         self.reader: Reader
         self.notes: dict[Hashable, str] = {}
 
-    def read(self, key: str, parcel: Parcel, ids: range) -> list[Row]:
-        def attempt() -> list[Row]:
+    def read(self, key: str, parcel: Parcel, ids: range) -> list[InputRow]:
+        def attempt() -> list[InputRow]:
             fresh, self.key = key != self.key, ""  # After a failure, the source is opened anew.
             self.reader = pickle.loads(parcel.data) if fresh else self.reader
             try:
@@ -99,7 +99,7 @@ class Bench:
         self.model: Any = None
         self.process: Any = None
 
-    def run(self, order: Order, load: Parcel, start: Parcel, rows: list[Row]) -> tuple[Any, dict[str, Any]]:
+    def run(self, order: Order, load: Parcel, start: Parcel, rows: list[InputRow]) -> tuple[Any, dict[str, Any]]:
         import torch
 
         torch.set_num_threads(order.threads)
@@ -164,7 +164,7 @@ def _set_up(parcel: Parcel, argument: Any) -> Any:
 BENCH = Bench()
 
 
-def run_task(order: Order, load: Parcel, start: Parcel, rows: list[Row]) -> tuple[Any, dict[str, Any]]:
+def run_task(order: Order, load: Parcel, start: Parcel, rows: list[InputRow]) -> tuple[Any, dict[str, Any]]:
     # Ray pickles a task with the globals that it names, which would give it a bench of its own.
     from fpray.cluster import worker
 

@@ -6,14 +6,14 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
-from fpray.data.settings import Data
-from fpray.errors import JobError
-from fpray.models.settings import split_function
-from fpray.settings import Resources, Settings, setting
-from fpray.work import Columns, Record, Row, Tables
+from fpray.core.errors import JobError
+from fpray.core.functions import split_function
+from fpray.core.settings import Resources, Settings, setting
+from fpray.core.work import Columns, InputRow, Record, Tables
+from fpray.inputs.settings import Data
 
 if TYPE_CHECKING:
-    from fpray.data.source import Source
+    from fpray.inputs.source import Source
 
 T = TypeVar("T")
 CONTROL_SAMPLE = 200
@@ -48,7 +48,7 @@ class Plan:
     digests: dict[str, str]
     """Hashes of what the settings only point to, at least `data` and `model`."""
     load: Callable[[str], Any]
-    start: Callable[[Any], Callable[[list[Row]], Any]]
+    start: Callable[[Any], Callable[[list[InputRow]], Any]]
     pooled: bool = False
     memory: int = 0
     untried: bool = False
@@ -76,7 +76,13 @@ class Plan:
 
     @classmethod
     def for_training(
-        cls, job: "Job", source: "Source", data: str, model: str, train: Callable[[str, list[Row]], Any], facts: Record
+        cls,
+        job: "Job",
+        source: "Source",
+        data: str,
+        model: str,
+        train: Callable[[str, list[InputRow]], Any],
+        facts: Record,
     ) -> Self:
         """One shard of all the rows. `train` takes it and a device, and gives a model folder's files."""
         return cls(

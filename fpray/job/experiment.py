@@ -8,12 +8,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from fpray.errors import JobError
+from fpray.core.errors import JobError
+from fpray.core.settings import identity
+from fpray.core.work import Work
 from fpray.families.base import Plan, Workspace
 from fpray.job.file import JobFile, blaming
 from fpray.job.sweep import leaves
-from fpray.settings import identity
-from fpray.work import Work
 
 
 @dataclass(frozen=True)

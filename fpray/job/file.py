@@ -10,12 +10,12 @@ from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
 
-from fpray.data.settings import NAMED
-from fpray.errors import JobError
+from fpray.core.errors import JobError
+from fpray.core.functions import split_function
 from fpray.families.base import Job
+from fpray.inputs.settings import NAMED
 from fpray.job.sweep import expand
 from fpray.job.validate import validate
-from fpray.models.settings import split_function
 
 JobLike = str | PathLike[str] | Mapping[str, Any]
 MAX_BYTES, MAX_VALUES, MAX_DEPTH = 1 << 20, 100_000, 20

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from fpray.errors import JobError
+from fpray.core.errors import JobError
 from fpray.job.experiment import Experiment, differences, plan
 from fpray.job.file import JobFile, blaming, plain
 from fpray.job.validate import validate

@@ -9,7 +9,7 @@ from itertools import product
 from pathlib import PurePath
 from typing import Any
 
-from fpray.errors import JobError
+from fpray.core.errors import JobError
 
 MAX_EXPERIMENTS = 10_000
 Changes = dict[str, Any]

@@ -7,10 +7,10 @@ from typing import Any, get_args, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
 
-from fpray.auditing.settings import AuditJob
-from fpray.errors import JobError, nearest
+from fpray.core.errors import JobError, nearest
 from fpray.families import FAMILIES, family
 from fpray.families.base import Job
+from fpray.families.features.audit.settings import AuditJob
 
 adapter: Any = cache(TypeAdapter)
 

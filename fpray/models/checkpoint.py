@@ -10,9 +10,9 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from fpray.data.file import File
-from fpray.errors import JobError, RunError
-from fpray.work import beside_driver
+from fpray.core.errors import JobError, RunError
+from fpray.core.work import beside_driver
+from fpray.inputs.files.file import File
 
 PIECE = 64 << 20
 

@@ -2,11 +2,8 @@
 
 import ctypes
 import platform
-import random
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -23,21 +20,6 @@ def prepare(device: str) -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(M_TRIM_THRESHOLD, 256 << 20)
         libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
-
-
-@contextmanager
-def seeded(seed: int, device: str = "cpu") -> Iterator[None]:
-    """For other people's code, which draws from the global streams. Afterwards those are as they were."""
-    states = random.getstate(), np.random.get_state()
-    with torch.random.fork_rng([] if device == "cpu" else [torch.device(device)]):
-        (torch.default_generator.manual_seed if device == "cpu" else torch.manual_seed)(seed)
-        random.seed(seed)
-        np.random.seed(seed)
-        try:
-            yield
-        finally:
-            random.setstate(states[0])
-            np.random.set_state(states[1])
 
 
 def _suits_onednn(tensor: Tensor) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Generic, TypeVar
 
-from fpray.work import Failure
+from fpray.core.work import Failure
 
 State = TypeVar("State")
 

@@ -8,10 +8,10 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from fpray.errors import JobError
-from fpray.models.settings import locate_function, split_function
-from fpray.settings import Settings, setting
-from fpray.work import Columns, Record
+from fpray.core.errors import JobError
+from fpray.core.functions import locate_function, split_function
+from fpray.core.settings import Settings, setting
+from fpray.core.work import Columns, Record
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,7 +114,7 @@ def check_labels(properties: Sequence[Property], unlabelled: int | None, n_class
 
 def fetch(properties: Sequence[Property], folder: Path) -> tuple[list[Property], dict[str, str]]:
     """The properties with the user's functions loaded, and the digests of their code."""
-    from fpray.models import usercode
+    from fpray.core import usercode
 
     ready, digests = list(properties), {}
     for i, found in enumerate(properties):

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from fpray.core.work import Columns, Record, Tables
 from fpray.recursion.loop import Outcome, Trace
-from fpray.work import Columns, Record, Tables
 
 TRACES: Columns = {
     "experiment": str,

@@ -9,8 +9,8 @@ import numpy as np
 from matplotlib.ticker import LogFormatter, MaxNLocator, PercentFormatter, StrMethodFormatter
 from PIL import Image
 
-from fpray.pictures import Bars, Graph, Panel
-from fpray.text import printable
+from fpray.core.printable import printable
+from fpray.families.pictures import Bars, Graph, Panel
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#000000", "#56B4E9")
 """Okabe and Ito's. Nothing is told by colour alone: lines also have markers, and bars hatching."""

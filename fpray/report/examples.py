@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
-from fpray.pictures import Figure, class_name, literal, of
-from fpray.report.source import Source
-from fpray.work import Record
+from fpray.core.work import Record
+from fpray.families.pictures import Figure, class_name, literal, of
+from fpray.report.views import Views
 
 MOST, MOST_EACH, MOST_EXPERIMENTS = 120, 24, 40
 
@@ -30,9 +30,9 @@ class Example(NamedTuple):
         )
 
 
-def _class_column(source: Source, experiment: Record) -> str | None:
+def _class_column(views: Views, experiment: Record) -> str | None:
     """For a family whose inputs have no classes, the column that stands in."""
-    return getattr(source.pictures(experiment), "CLASS", None)
+    return getattr(views.pictures(experiment), "CLASS", None)
 
 
 def verdict(trace: Record) -> str:
@@ -47,13 +47,13 @@ def verdict(trace: Record) -> str:
     return ", ".join(words)
 
 
-def sample_sql(source: Source) -> str:
+def sample_sql(views: Views) -> str:
     """One of each outcome and verdict first, then of each class, from the inputs whose images the run keeps."""
-    experiments = source.experiments[:MOST_EXPERIMENTS]
-    kinds = {_class_column(source, experiment) for experiment in experiments}
+    experiments = views.experiments[:MOST_EXPERIMENTS]
+    kinds = {_class_column(views, experiment) for experiment in experiments}
     kind = (kinds.pop() if len(kinds) == 1 else None) or "coalesce(label, prediction)"
     traces = f"(SELECT experiment, input_id, outcome, certified, {kind} AS class FROM traces WHERE {of(experiments)})"
-    images = "samples" if "samples" in source.tables else "traces LIMIT 0"
+    images = "samples" if "samples" in views.tables else "traces LIMIT 0"
     kept = f"(SELECT experiment, input_id, true AS kept FROM {images})"
     return (
         "SELECT experiment, input_id FROM (\n"
@@ -66,30 +66,30 @@ def sample_sql(source: Source) -> str:
     )
 
 
-def sampled(source: Source) -> Iterator[Example]:
+def sampled(views: Views) -> Iterator[Example]:
     """The experiments take turns, so that a page which is cut short has some of each."""
-    chosen = source.query(sample_sql(source))
+    chosen = views.query(sample_sql(views))
     each = [
-        of_inputs(source, e, [r["input_id"] for r in chosen if r["experiment"] == e["experiment"]])
-        for e in source.experiments
+        of_inputs(views, e, [r["input_id"] for r in chosen if r["experiment"] == e["experiment"]])
+        for e in views.experiments
     ]
     return (example for turn in zip_longest(*each) for example in turn if example)
 
 
-def of_inputs(source: Source, experiment: Record, ids: Sequence[int]) -> Iterator[Example]:
+def of_inputs(views: Views, experiment: Record, ids: Sequence[int]) -> Iterator[Example]:
     if not ids:
         return
     own = f"experiment = {literal(experiment['experiment'])}"
     chosen = f"WHERE {own} AND input_id IN ({', '.join(map(str, ids))})"
     samples = (
-        {row["input_id"]: row for row in source.query(f"FROM samples {chosen}")} if "samples" in source.tables else {}
+        {row["input_id"]: row for row in views.query(f"FROM samples {chosen}")} if "samples" in views.tables else {}
     )
-    steps = source.query(f"FROM steps {chosen} ORDER BY step")
-    for trace in source.query(f"FROM traces {chosen} ORDER BY input_id"):
+    steps = views.query(f"FROM steps {chosen} ORDER BY step")
+    for trace in views.query(f"FROM traces {chosen} ORDER BY input_id"):
         i = trace["input_id"]
         trace, path = trace | {"sample": samples.get(i)}, [step for step in steps if step["input_id"] == i]
-        figures = source.pictures(experiment).example(source.query, experiment, trace, path) if path else ()
+        figures = views.pictures(experiment).example(views.query, experiment, trace, path) if path else ()
         sql = f"FROM steps WHERE {own} AND input_id = {i} ORDER BY step"
         yield Example(
-            experiment, trace, [figure._replace(sql=sql) for figure in figures], _class_column(source, experiment)
+            experiment, trace, [figure._replace(sql=sql) for figure in figures], _class_column(views, experiment)
         )

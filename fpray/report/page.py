@@ -14,13 +14,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from fpray import __version__
-from fpray.cells import cell, is_number, tidy
-from fpray.errors import JobError
-from fpray.pictures import Figure, Lines, Strips, Table
+from fpray.core.errors import JobError
+from fpray.core.printable import printable
+from fpray.families.pictures import Figure, Lines, Listing, Strips
 from fpray.report import examples, overview, sheets
+from fpray.report.cells import cell, is_number, tidy
 from fpray.report.examples import Example
-from fpray.report.source import Source
-from fpray.text import printable
+from fpray.report.views import Views
 
 MOST_ROWS, MOST_CHARTED = 200, 12
 EXAMPLE_BYTES, FIGURE_BYTES = 5_000_000, 6_000_000
@@ -38,7 +38,7 @@ def _drawings(figure: Figure) -> Iterator[str]:
         yield _uri(sheets.render([Figure("", part)], "svg"), "svg+xml")
 
 
-def _table(table: Table) -> dict[str, Any]:
+def _table(table: Listing) -> dict[str, Any]:
     columns, rows, conclusions = tidy(list(table.rows[0]), [list(row.values()) for row in table.rows[:MOST_ROWS]])
     cells = [[(cell(value)[:300], is_number(value)) for value in row] for row in rows]
     return {"columns": columns, "rows": cells, "conclusions": conclusions, "left_out": len(table.rows) - len(rows)}
@@ -55,7 +55,7 @@ def _templates() -> Environment:
     found.filters |= {"printable": printable, "uri": _uri, "drawings": _drawings, "table": _table}
     found.tests |= {
         "strips": lambda c: isinstance(c, Strips),
-        "table": lambda c: isinstance(c, Table),
+        "table": lambda c: isinstance(c, Listing),
         "png": lambda c: isinstance(c, bytes),
     }
     return found
@@ -87,7 +87,7 @@ def _frame(title: str, **parts: Any) -> str:
     return _templates().get_template("page.html").render(title=title, **fixed, **parts)
 
 
-def page(source: Source) -> str:
+def page(views: Views) -> str:
     macros: Any = _templates().get_template("figures.html").module
     described = [
         experiment
@@ -95,23 +95,23 @@ def page(source: Source) -> str:
             key: json.dumps(json.loads(experiment[key]), indent=1, ensure_ascii=False)
             for key in ("settings", "versions")
         }
-        for experiment in source.experiments[:MOST_ROWS]
+        for experiment in views.experiments[:MOST_ROWS]
     ]
-    done, inputs = (sum(experiment[key] for experiment in source.experiments) for key in ("done", "inputs"))
+    done, inputs = (sum(experiment[key] for experiment in views.experiments) for key in ("done", "inputs"))
     report = {
-        "finding": overview.finding(source),
-        "caveat": overview.caveat(source),
+        "finding": overview.finding(views),
+        "caveat": overview.caveat(views),
         "progress": f"This run is unfinished: {done:,} of {inputs:,} traces are in." * (done < inputs),
-        "summary": macros.figure(overview.summary(source)),
-        "figures": _within(FIGURE_BYTES, map(macros.figure, overview.figures(source))),
-        "sample_sql": examples.sample_sql(source),
+        "summary": macros.figure(overview.summary(views)),
+        "figures": _within(FIGURE_BYTES, map(macros.figure, overview.figures(views))),
+        "sample_sql": examples.sample_sql(views),
         "experiments": described,
-        "errors": macros.figure(source.named("errors", "")) if source.query("errors") else None,
+        "errors": macros.figure(views.named("errors", "")) if views.query("errors") else None,
     }
     return _frame(
-        source.title,
+        views.title,
         report=report,
-        examples=_within(EXAMPLE_BYTES, map(macros.example, _sparing(examples.sampled(source)))),
+        examples=_within(EXAMPLE_BYTES, map(macros.example, _sparing(examples.sampled(views)))),
     )
 
 
@@ -139,9 +139,9 @@ def save(figures: Sequence[Figure], path: Path) -> Path:
     return write(path, sheets.render(figures, path.suffix.lower().removeprefix(".")))
 
 
-def save_all(source: Source, folder: Path, form: str) -> list[Path]:
+def save_all(views: Views, folder: Path, form: str) -> list[Path]:
     """The page's charts and galleries, without their titles: a paper has captions."""
-    drawn = [f for f in overview.figures(source) if not isinstance(f.content, Table) and f.content != Strips([])]
+    drawn = [f for f in overview.figures(views) if not isinstance(f.content, Listing) and f.content != Strips([])]
     slugs = (re.sub(r"[^a-z0-9]+", "-", figure.title.lower())[:60].strip("-") for figure in drawn)
     names = (f"{number:02}-{slug}.{form}" for number, slug in enumerate(slugs, 1))
     return [save([figure._replace(title="")], folder / name) for figure, name in zip(drawn, names, strict=True)]

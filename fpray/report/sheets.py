@@ -10,10 +10,10 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure as Sheet
 
-from fpray.errors import JobError
-from fpray.pictures import Bars, Figure, Frame, Graph, Lines, Strips
+from fpray.core.errors import JobError
+from fpray.core.printable import printable
+from fpray.families.pictures import Bars, Figure, Frame, Graph, Lines, Strips
 from fpray.report import charts
-from fpray.text import printable
 
 FORMATS = ("png", "svg", "pdf")
 STYLE: Any = {

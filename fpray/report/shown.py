@@ -4,25 +4,25 @@ from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
-from fpray.errors import JobError
+from fpray.core.errors import JobError
 from fpray.report import page
 from fpray.report.examples import Example, of_inputs
-from fpray.report.source import Source
+from fpray.report.views import Views
 
 MOST = 24
 
 
 @dataclass(frozen=True)
 class Shown:
-    source: Source
+    views: Views
     input_id: int
 
     def _examples(self, full_size: bool) -> list[Example]:
         each = (
-            of_inputs(self.source, e | {"full_size": full_size}, [int(self.input_id)]) for e in self.source.experiments
+            of_inputs(self.views, e | {"full_size": full_size}, [int(self.input_id)]) for e in self.views.experiments
         )
         if not (found := [example for own in each for example in own]):
-            raise JobError(f"{self.source.title} has no trace of input {self.input_id}.")
+            raise JobError(f"{self.views.title} has no trace of input {self.input_id}.")
         return found
 
     def save(self, path: str | PathLike[str]) -> Path:

@@ -8,7 +8,7 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from fpray.text import printable
+from fpray.core.printable import printable
 
 LOG_SECONDS = 10
 

@@ -6,7 +6,8 @@ from functools import partial
 from os import PathLike
 
 from fpray.cluster.start import connected
-from fpray.errors import JobError, RunError
+from fpray.core.errors import JobError, RunError
+from fpray.core.work import Work
 from fpray.families.base import RecursionJob
 from fpray.job.experiment import Experiment, differences
 from fpray.runner.progress import Meter
@@ -17,7 +18,6 @@ from fpray.store.manifest import MANIFEST, Entry, Manifest
 from fpray.store.remote import open_folder
 from fpray.store.schema import union
 from fpray.store.writer import Writer
-from fpray.work import Work
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def _execute(
     if (seconds := _seconds_left(experiments, writer.manifest)) > 60:
         meter.say(f"This is roughly {seconds / 60:,.0f} minutes of work for one core of this machine.")
     with connected(options.address, cores_for(experiments, options)) as embedded, meter:
-        from fpray.cluster.schedule import Done, Failed, Scheduler, Waiting
+        from fpray.cluster.scheduler import Done, Failed, Scheduler, Waiting
 
         scheduler = Scheduler(options.workers, embedded)
         first, second = [e for e in experiments if not e.plan.reads], [e for e in experiments if e.plan.reads]

@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from fpray.core.seeds import derive
+from fpray.core.work import InputRow, Reader
 from fpray.families.base import Plan
 from fpray.runner.tabulate import EXPECTED
-from fpray.seeds import derive
 from fpray.store import views
 from fpray.store.folder import Folder
 from fpray.store.manifest import Manifest
-from fpray.work import Reader, Row
 
 
 @dataclass(frozen=True)
@@ -37,11 +37,11 @@ class Shuffled:
         order = np.random.RandomState(derive(plan.settings.seed, "shuffled")).permutation(plan.n_inputs)
         return cls(plan.source, order, stored)
 
-    def read(self, ids: Sequence[int]) -> list[Row]:
+    def read(self, ids: Sequence[int]) -> list[InputRow]:
         chosen = np.sort(self.order[list(ids)]).tolist()
         stored = self.stored.take(chosen)
         records = ({name: _plain(stored[name][i]) for name in stored.column_names} for i in range(len(chosen)))
-        return list(map(Row, ids, (row.input for row in self.source.read(chosen)), records))
+        return list(map(InputRow, ids, (row.input for row in self.source.read(chosen)), records))
 
 
 def _plain(value: pa.Scalar) -> Any:

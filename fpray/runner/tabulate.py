@@ -6,13 +6,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from fpray.auditing.tables import MEASURED, TWINS
+from fpray.core.work import Columns, InputRow, Tables
+from fpray.families.features.audit.rows import MEASURED, TWINS
 from fpray.job.experiment import Experiment
 from fpray.recursion.verdict import CHECKS, CONTROLS, STEPS, TRACES, error_row
 from fpray.store.manifest import EXPERIMENTS
 from fpray.store.schema import schema_of
 from fpray.store.writer import Result
-from fpray.work import Columns, Row, Tables
 
 KEYS: Columns = {"experiment": str, "input_id": int}
 EXPECTED = {
@@ -53,7 +53,7 @@ class Tabulator:
         columns["controls"] = KEYS | {"control": str} | traces | CONTROLS | columns.get("controls", {})
         return cls(experiment.id, {name: schema_of(own) for name, own in columns.items()}, renamed)
 
-    def __call__(self, rows: list[Row], tables: Tables) -> Result:
+    def __call__(self, rows: list[InputRow], tables: Tables) -> Result:
         given = {row.id: {self.renamed[name]: value for name, value in row.columns.items()} for row in rows}
         if sorted(trace["input_id"] for trace in tables["traces"]) != list(given):
             raise AssertionError("a family must give exactly one trace for each input")
@@ -73,12 +73,12 @@ class Tabulator:
         named = {name: [record | {"experiment": self.experiment} for record in tables[name]] for name in tables}
         return Result(range(0), {name: pa.Table.from_pylist(named[name], self.schemas[name]) for name in named}, 0)
 
-    def failure(self, row: Row, cause: str) -> Result:
+    def failure(self, row: InputRow, cause: str) -> Result:
         return self([row], {"traces": [error_row(row.id, cause)]})
 
     def around(
-        self, start: Callable[[Any], Callable[[list[Row]], Tables]], model: Any
-    ) -> Callable[[list[Row]], Result]:
+        self, start: Callable[[Any], Callable[[list[InputRow]], Tables]], model: Any
+    ) -> Callable[[list[InputRow]], Result]:
         """A plan's `start`, with the conversion done where the work is, and not by the driver."""
         process = start(model)
         return lambda rows: self(rows, process(rows))
@@ -87,9 +87,9 @@ class Tabulator:
 class Appender(Tabulator):
     """For a sequel, whose rows are filed under the experiment that it follows, and need not be one for each input."""
 
-    def __call__(self, rows: list[Row], tables: Tables) -> Result:
+    def __call__(self, rows: list[InputRow], tables: Tables) -> Result:
         return self.whole(tables)._replace(ids=range(rows[0].id, rows[-1].id + 1))
 
-    def failure(self, row: Row, cause: str) -> Result:
+    def failure(self, row: InputRow, cause: str) -> Result:
         noted = [name for name, schema in self.schemas.items() if "error" in schema.names]
         return self([row], {name: [{"input_id": row.id, "error": cause}] for name in noted})

@@ -7,15 +7,15 @@ from dataclasses import replace
 from typing import Any
 
 from fpray.cluster.start import connected
-from fpray.errors import JobError
+from fpray.core.errors import JobError
+from fpray.core.uris import is_uri
+from fpray.core.work import Work
 from fpray.job.experiment import Experiment, differences
-from fpray.models.settings import CARD
+from fpray.models.locate import CARD
 from fpray.runner.progress import Meter
 from fpray.runner.run import Options
 from fpray.store.folder import Folder
 from fpray.store.remote import open_folder
-from fpray.uris import is_uri
-from fpray.work import Work
 
 
 def train(experiments: Sequence[Experiment], out: Folder, options: Options) -> dict[str, dict[str, Any]]:
@@ -55,7 +55,7 @@ def _execute(experiments: dict[str, Experiment], folders: dict[str, Folder], opt
     shares = dict.fromkeys(experiments, 0.0)
     with connected(options.address, None) as embedded, meter:
         from fpray.cluster.capacity import most_cores
-        from fpray.cluster.schedule import Done, Progress, Scheduler, Waiting
+        from fpray.cluster.scheduler import Done, Progress, Scheduler, Waiting
 
         scheduler = Scheduler(options.workers, embedded)
         cpus = max(1, most_cores() // min(len(experiments), options.workers or len(experiments)))

@@ -15,16 +15,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fpray.cluster.start import connected
+from fpray.core.seeds import sample_ids
+from fpray.core.work import InputRow, Reader, Record
 from fpray.job.experiment import Experiment
 from fpray.recursion.verdict import STEPS, TRACES
 from fpray.runner.progress import Meter
 from fpray.runner.run import Options, cores_for, shards
 from fpray.runner.tabulate import Tabulator
-from fpray.seeds import sample_ids
 from fpray.store.folder import Folder
 from fpray.store.manifest import Manifest, Part
 from fpray.store.writer import read_part
-from fpray.work import Reader, Record, Row
 
 KEYS = {"steps": "step", "traces": "input_id", "controls": "control", "checks": "input_id"}
 """The tables that are compared, and what tells an input's rows apart."""
@@ -53,7 +53,7 @@ class Chosen:
     source: Reader
     ids: Sequence[int]
 
-    def read(self, ids: Sequence[int]) -> list[Row]:
+    def read(self, ids: Sequence[int]) -> list[InputRow]:
         return self.source.read([self.ids[place] for place in ids])
 
 
@@ -101,7 +101,7 @@ class Replay:
         self, experiments: Sequence[Experiment], chosen: dict[str, list[int]], embedded: bool
     ) -> dict[tuple[str, int], Record]:
         """By experiment and input: whether it was stored as certified, and what is wrong with it, if anything."""
-        from fpray.cluster.schedule import Done, Failed, Scheduler
+        from fpray.cluster.scheduler import Done, Failed, Scheduler
 
         works, found, meter = [], dict[tuple[str, int], Record](), Meter(self.options.quiet)
         for experiment in (experiment for experiment in experiments if chosen.get(experiment.id)):

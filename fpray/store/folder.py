@@ -9,7 +9,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from fpray.errors import JobError, RunError
+from fpray.core.errors import JobError, RunError
 
 LOCK, UNFINISHED = ".lock", ".unfinished"
 

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
 
-from fpray.errors import JobError, RunError
+from fpray.core.errors import JobError, RunError
+from fpray.core.work import Columns
 from fpray.store.folder import Folder
-from fpray.work import Columns
 
 FORMAT, MANIFEST = 1, "run.json"
 EXPERIMENTS: Columns = {

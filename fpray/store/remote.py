@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
-from fpray import uris
-from fpray.errors import RunError
+from fpray.core import uris
+from fpray.core.errors import RunError
 from fpray.store.folder import Folder, LocalFolder
 
 LEASE = ".lease"

@@ -5,7 +5,7 @@ from typing import Any, get_args, get_origin
 
 import pyarrow as pa
 
-from fpray.work import Columns
+from fpray.core.work import Columns
 
 TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string(), bytes: pa.binary()}
 

@@ -1,7 +1,7 @@
 """How far a run has come, and how fast it goes."""
 
+from fpray.core.work import Record
 from fpray.store.manifest import Manifest
-from fpray.work import Record
 
 RECENT = 5
 """The commits that a rate is taken over."""

@@ -11,7 +11,7 @@ import duckdb
 import pyarrow as pa
 import pyarrow.dataset as ds
 
-from fpray.errors import JobError, RunError, nearest
+from fpray.core.errors import JobError, RunError, nearest
 from fpray.store.folder import Folder
 from fpray.store.manifest import EXPERIMENTS, Manifest
 from fpray.store.schema import schema_of, widened

@@ -9,7 +9,7 @@ import torch
 
 import fpray
 from fpray.families.prototypes.architectures import ProtoVAE
-from fpray.models.architectures import vgg16
+from fpray.models.classifiers.architectures import vgg16
 
 RELEASED = Path(__file__).with_name("0.2.0")
 RUNS = ["images", "table", "audit", "prototypes", "sae", "rules", "rationales"]

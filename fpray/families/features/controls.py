@@ -8,16 +8,16 @@ import numpy as np
 import torch
 from torch import nn
 
+from fpray.core.global_seeds import seeded
+from fpray.core.seeds import derive
+from fpray.core.work import Record
 from fpray.families.features.explainers.base import Explainer
 from fpray.families.features.observer import Observer
 from fpray.families.features.system import Mask, Masking, overlap
-from fpray.models.classifier import Classifier
-from fpray.models.device import seeded
+from fpray.models.classifiers.classifier import Classifier
 from fpray.recursion.loop import Outcome, Trace, recurse
 from fpray.recursion.properties import SamePrediction
 from fpray.recursion.verdict import judge
-from fpray.seeds import derive
-from fpray.work import Record
 
 UNJUDGED = dict.fromkeys(("preserved", "certified", "first_violation"))
 

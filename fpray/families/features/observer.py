@@ -8,15 +8,15 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fpray.families.features.media.base import Medium
+from fpray.core.work import Record
 from fpray.families.features.properties import NONE_FOUND, REFUTED, Robust, Stable
 from fpray.families.features.surroundings import counterexample, stability
 from fpray.families.features.system import Mask, Masking
-from fpray.models.classifier import Classifier
+from fpray.inputs.medium import Medium
+from fpray.models.classifiers.classifier import Classifier
 from fpray.recursion import properties
 from fpray.recursion.properties import Custom, Property, classified
 from fpray.recursion.verdict import jaccard
-from fpray.work import Record
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from PIL import Image
 
-from fpray.pictures import Figure, Frame, Query, Strip, Strips, class_name, film, literal
-from fpray.work import Record
+from fpray.core.work import Record
+from fpray.families.pictures import Figure, Frame, Query, Strip, Strips, class_name, film, literal
 
 TINT, LARGEST = np.array([0, 114, 178]), 128
 GALLERY_CLASSES, GALLERY_WIDTH = 20, 3

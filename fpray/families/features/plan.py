@@ -4,21 +4,21 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from fpray.data.labels import match_labels
-from fpray.data.source import survey
-from fpray.errors import JobError
+from fpray.core import usercode
+from fpray.core.errors import JobError
+from fpray.core.functions import locate_function
+from fpray.core.seeds import sample_ids
+from fpray.core.work import Failure
 from fpray.families.base import CONTROL_SAMPLE, KEPT_SAMPLE, Plan, Workspace
-from fpray.families.features.experiment import COLUMNS, Experiment
 from fpray.families.features.explainers.registry import resolve
 from fpray.families.features.explainers.settings import Captum, Custom, Shap
-from fpray.families.features.media.opening import Opened, open_files, open_objects
 from fpray.families.features.preflight import preflight
 from fpray.families.features.settings import FeaturesJob
-from fpray.models import usercode
-from fpray.models.settings import locate_function
+from fpray.families.features.tracer import COLUMNS, Experiment
+from fpray.inputs.labels import match_labels
+from fpray.inputs.source import survey
+from fpray.models.classifiers.opening import Opened, open_files, open_objects
 from fpray.recursion import properties
-from fpray.seeds import sample_ids
-from fpray.work import Failure
 
 ACTIVATIONS_PER_SHARD = 500_000_000
 """In one step: a shard then takes a CPU core about a second."""

@@ -6,16 +6,16 @@ from dataclasses import replace
 
 import torch
 
-from fpray.data.source import Source
-from fpray.errors import JobError, describe
-from fpray.families.features.experiment import Experiment
+from fpray.core.errors import JobError, describe
+from fpray.core.seeds import sample_ids
+from fpray.core.work import Tables
 from fpray.families.features.explainers.base import Query
 from fpray.families.features.properties import Robust, Stable
 from fpray.families.features.surroundings import RIVALS
 from fpray.families.features.system import Masking
+from fpray.families.features.tracer import Experiment
+from fpray.inputs.source import Source
 from fpray.recursion.properties import Custom
-from fpray.seeds import sample_ids
-from fpray.work import Tables
 
 CANDIDATES, TRIED = 32, 2
 TYPICAL_STEPS = 7

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
+from fpray.core.settings import setting
+from fpray.core.work import Columns, Record
 from fpray.recursion.properties import Property
-from fpray.settings import setting
-from fpray.work import Columns, Record
 
 REFUTED, NONE_FOUND = "refuted", "no counterexample found"
 

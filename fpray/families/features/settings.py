@@ -2,13 +2,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from fpray.data.settings import locate_data
+from fpray.core.settings import setting
 from fpray.families.base import Job, Plan, RecursionJob, Workspace
 from fpray.families.features.explainers.settings import Intersection, Single, Union, spelt_out
 from fpray.families.features.properties import Robust, Stable
-from fpray.models.settings import AnyClassifier, NewImageModel, Normalize, Training
+from fpray.inputs.image.settings import Normalize
+from fpray.inputs.settings import locate_data
+from fpray.models.classifiers.settings import AnyClassifier
+from fpray.models.training.settings import NewImageModel, Training
 from fpray.recursion.properties import OfClassifiers, SamePrediction, check_distinct
-from fpray.settings import setting
 
 Control = Literal["wrong_target", "random_mask", "reseed", "random_weights"]
 

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fpray.families.features.media.base import Room
+from fpray.core.work import Failure
 from fpray.families.features.properties import Robust, Stable
 from fpray.families.features.system import Mask, Masking, overlap
-from fpray.models.classifier import Classifier
-from fpray.work import Failure
+from fpray.inputs.medium import Room
+from fpray.models.classifiers.classifier import Classifier
 
 RIVALS = 3
 

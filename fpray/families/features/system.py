@@ -9,13 +9,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fpray.families.features.cut import Cut
+from fpray.core.seeds import derive
+from fpray.core.work import Failure
 from fpray.families.features.explainers.base import Explainer, Query
 from fpray.families.features.keep import keep
+from fpray.inputs.cut import Cut
 from fpray.recursion.loop import System
 from fpray.recursion.verdict import jaccard
-from fpray.seeds import derive
-from fpray.work import Failure
 
 Mask = NDArray[np.bool_]
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from fpray.core.work import Failure, Record
 from fpray.families.features.controls import Traced
-from fpray.work import Failure, Record
 
 
 def monotone(real: Traced, row: int) -> Record:

@@ -2,12 +2,12 @@
 
 from functools import partial
 
-from fpray.data.splits import TrainThenTest
 from fpray.families.base import Plan, Workspace
 from fpray.families.features.settings import TrainingJob
-from fpray.models.architectures import IMAGENET
-from fpray.models.classifier import Inputs
-from fpray.models.training import train_classifier
+from fpray.inputs.image.splits import TrainThenTest
+from fpray.models.classifiers.architectures import IMAGENET
+from fpray.models.classifiers.classifier import Inputs
+from fpray.models.training.classifier import train_classifier
 
 
 def plan_training(job: TrainingJob, workspace: Workspace) -> Plan:

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, mse_loss, one_hot, pad
 
-from fpray.data.images import Shape
-from fpray.models.settings import Normalize
+from fpray.inputs.image.decoding import Shape
+from fpray.inputs.image.settings import Normalize
 
 
 def distances(z: Tensor, prototypes: Tensor) -> Tensor:

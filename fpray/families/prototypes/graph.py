@@ -8,8 +8,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from fpray.core.work import Columns, Record
 from fpray.recursion.loop import System, recurse
-from fpray.work import Columns, Record
 
 INPUT = -1
 """The state of a trace that has not reached a prototype yet."""

@@ -8,13 +8,14 @@ from unittest.mock import patch
 import torch
 from torch import Tensor, nn
 
-from fpray.errors import JobError, describe
+from fpray.core import usercode
+from fpray.core.errors import JobError, describe
+from fpray.core.fingerprint import fingerprint
+from fpray.core.functions import locate_function, split_function
 from fpray.families.prototypes.architectures import ARCHITECTURES, distances
-from fpray.models import usercode
-from fpray.models.classifier import Inputs, adopt_images, image_inputs, load_trained
+from fpray.models.classifiers.classifier import Inputs, adopt_images, image_inputs, load_trained
+from fpray.models.classifiers.settings import ImageModel
 from fpray.models.device import prepare
-from fpray.models.fingerprint import fingerprint
-from fpray.models.settings import ImageModel, locate_function, split_function
 
 
 class Seen(NamedTuple):

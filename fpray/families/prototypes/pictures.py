@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from fpray.pictures import Figure, Frame, Graph, Query, Strip, Strips, class_name, film, literal
-from fpray.work import Record
+from fpray.core.work import Record
+from fpray.families.pictures import Figure, Frame, Graph, Query, Strip, Strips, class_name, film, literal
 
 MOST_NODES = 200
 QUERIES = {"table3": "The paper's Table 3"}

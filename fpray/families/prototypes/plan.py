@@ -7,20 +7,20 @@ from typing import Any
 
 import torch
 
-from fpray.data.images import to_png
-from fpray.data.labels import match_labels
-from fpray.data.locate import open_images
-from fpray.data.memory import InMemory, as_images
-from fpray.data.source import Source, survey
-from fpray.errors import JobError
+from fpray.core.errors import JobError
+from fpray.core.seeds import sample_ids
 from fpray.families.base import KEPT_SAMPLE, Plan, Workspace
-from fpray.families.prototypes.experiment import COLUMNS, FromInputs, Recorder, from_prototypes
 from fpray.families.prototypes.graph import Graph, describe
 from fpray.families.prototypes.model import PrototypeModel, adopt_model, load_model
 from fpray.families.prototypes.settings import PrototypesJob
-from fpray.models.classifier import copied
+from fpray.families.prototypes.tracer import COLUMNS, FromInputs, Recorder, from_prototypes
+from fpray.inputs.image.decoding import to_png
+from fpray.inputs.image.source import open_images
+from fpray.inputs.labels import match_labels
+from fpray.inputs.memory import InMemory, as_images
+from fpray.inputs.source import Source, survey
+from fpray.models.copying import copied
 from fpray.recursion import properties
-from fpray.seeds import sample_ids
 
 PIXELS_PER_SHARD = 400_000
 

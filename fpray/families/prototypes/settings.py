@@ -2,11 +2,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from fpray.data.settings import Data, locate_data
+from fpray.core.settings import Settings, setting
 from fpray.families.base import Job, Plan, RecursionJob, Workspace
-from fpray.models.settings import ImageModel, NewImageModel, Training, locate_model
+from fpray.inputs.settings import Data, locate_data
+from fpray.models.classifiers.settings import ImageModel
+from fpray.models.locate import locate_model
+from fpray.models.training.settings import NewImageModel, Training
 from fpray.recursion.properties import OfClassifiers, SamePrediction, check_distinct
-from fpray.settings import Settings, setting
 
 
 @dataclass(frozen=True, kw_only=True)

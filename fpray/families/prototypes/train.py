@@ -7,16 +7,16 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from fpray.data.splits import TrainThenTest
-from fpray.errors import JobError
+from fpray.core.errors import JobError
+from fpray.core.work import InputRow
 from fpray.families.base import Plan, Workspace
 from fpray.families.prototypes.architectures import ARCHITECTURES, ProtoDNN, ProtoVAE, distances
 from fpray.families.prototypes.settings import TrainingJob
-from fpray.models.classifier import Inputs
+from fpray.inputs.image.splits import TrainThenTest
+from fpray.models.classifiers.classifier import Inputs
 from fpray.models.device import prepare
-from fpray.models.folder import folder_files
-from fpray.models.training import Examples, fit, measured
-from fpray.work import Row
+from fpray.models.training.folder import folder_files
+from fpray.models.training.loop import Examples, fit, measured
 
 
 def plan_training(job: TrainingJob, workspace: Workspace) -> Plan:
@@ -44,7 +44,7 @@ def inconsistency(net: ProtoDNN | ProtoVAE) -> Tensor:
 
 
 def _train(
-    device: str, rows: list[Row], *, job: TrainingJob, inputs: Inputs, n_train: int, n_classes: int
+    device: str, rows: list[InputRow], *, job: TrainingJob, inputs: Inputs, n_train: int, n_classes: int
 ) -> dict[str, Any]:
     prepare(device)
     torch.manual_seed(job.seed)

@@ -11,15 +11,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fpray.errors import JobError
+from fpray.core.errors import JobError
+from fpray.core.work import Failure, Record
 from fpray.families.base import Workspace
 from fpray.families.rationales.settings import Rationale, RationalesJob
 from fpray.families.rationales.system import Explaining
-from fpray.models import vllm_engine
-from fpray.models.agreement import SAMPLE, finding, using
-from fpray.models.chat import Chat, Turn
-from fpray.models.language import LanguageModel, unreadable
-from fpray.work import Failure, Record
+from fpray.inputs.text.readable import unreadable
+from fpray.models.language import vllm_engine
+from fpray.models.language.agreement import SAMPLE, finding, using
+from fpray.models.language.chat import Chat, Turn
+from fpray.models.language.model import LanguageModel
 
 TOLERANCES = {"float32": 1e-3, "bfloat16": 0.5}
 """In nats."""

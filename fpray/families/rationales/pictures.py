@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from fpray.pictures import Figure, Frame, Query, changes, film
-from fpray.work import Record
+from fpray.core.work import Record
+from fpray.families.pictures import Figure, Frame, Query, changes, film
 
 CLASS = "category"
 QUERIES = {"rationales": "Answers and explanations"}

@@ -6,16 +6,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fpray.data.prompts import Prompts, open_prompts
-from fpray.data.source import survey
-from fpray.errors import JobError
+from fpray.core.errors import JobError
 from fpray.families.base import Plan, Workspace
-from fpray.families.rationales.experiment import COLUMNS, Experiment
 from fpray.families.rationales.settings import SIMILARITY_SOURCE, RationalesJob
-from fpray.models import backends, embedding, language
-from fpray.models.chat import Chat
+from fpray.families.rationales.tracer import COLUMNS, Experiment
+from fpray.inputs.source import survey
+from fpray.inputs.text.prompts import Prompts, open_prompts
 from fpray.models.checkpoint import Checkpoint
-from fpray.models.language import LanguageModel
+from fpray.models.language import backends, embedding
+from fpray.models.language import model as language
+from fpray.models.language.chat import Chat
+from fpray.models.language.model import LanguageModel
 
 SHARD = {False: 32, True: 256}
 """Prompts, on a CPU and on a GPU."""

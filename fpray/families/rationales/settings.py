@@ -4,11 +4,12 @@ from pathlib import Path
 from string import Formatter
 from typing import Any
 
-from fpray.data.settings import locate_data
+from fpray.core.settings import Settings, setting
+from fpray.core.work import Record
 from fpray.families.base import Plan, RecursionJob, Workspace
-from fpray.models.settings import CausalModel, locate_checkpoint
-from fpray.settings import Settings, setting
-from fpray.work import Record
+from fpray.inputs.settings import locate_data
+from fpray.models.language.settings import CausalModel
+from fpray.models.locate import locate_checkpoint
 
 SIMILARITY_SOURCE = "explainer.similarity.source"
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from fpray.core.work import Failure
 from fpray.families.rationales.settings import Rationale
 from fpray.families.rationales.words import find_answer, words
-from fpray.models.chat import Reply, Turn
+from fpray.models.language.chat import Reply, Turn
 from fpray.recursion.loop import System
-from fpray.work import Failure
 
 Ask = Callable[[Sequence[Turn], int], list[Reply | Failure]]
 Embed = Callable[[str], Tensor | None]

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from fpray.models.chat import Reply
+from fpray.models.language.chat import Reply
 
 QUOTES = "\"'`\u2018\u2019\u201c\u201d"
 TRIMMINGS = re.compile(rf"^(?:\*\*|[{QUOTES}])+|(?:\*\*|[{QUOTES}.,;:!?])+$")

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import beta
 
-from fpray.data.columns import Values
-from fpray.data.table import Layout
+from fpray.core.seeds import derive
 from fpray.families.rules.rule import Condition, Population, Rule
 from fpray.families.rules.settings import Ruling
-from fpray.seeds import derive
+from fpray.inputs.table.columns import Values
+from fpray.inputs.table.layout import Layout
 
 DOUBT = 0.05
 """The chance that a rule below the wanted precision passes its test."""

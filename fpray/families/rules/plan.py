@@ -4,27 +4,28 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from fpray.data.labels import match_labels
-from fpray.data.source import survey
-from fpray.data.table import Table, held_table, open_table
-from fpray.errors import JobError, describe
+from fpray.core import usercode
+from fpray.core.errors import JobError, describe
+from fpray.core.functions import locate_function
+from fpray.core.seeds import sample_ids
+from fpray.core.work import Failure
 from fpray.families.base import CONTROL_SAMPLE, Plan, Workspace
-from fpray.families.rules.experiment import COLUMNS, Experiment
 from fpray.families.rules.rule import Population
 from fpray.families.rules.settings import RulesJob
-from fpray.models import usercode
-from fpray.models.classifier import Classifier, copied
-from fpray.models.settings import locate_function
-from fpray.models.tabular import adopt_table
+from fpray.families.rules.tracer import COLUMNS, Experiment
+from fpray.inputs.labels import match_labels
+from fpray.inputs.source import survey
+from fpray.inputs.table.source import TableSource, held_table, open_table
+from fpray.models.classifiers.classifier import Classifier
+from fpray.models.classifiers.tabular import adopt_table
+from fpray.models.copying import copied
 from fpray.recursion import properties
-from fpray.seeds import sample_ids
-from fpray.work import Failure
 
 POPULATION, SHARD = 10_000, 16
 
 
 def plan_files(job: RulesJob, workspace: Workspace) -> Plan:
-    def load() -> tuple[Classifier, Table]:
+    def load() -> tuple[Classifier, TableSource]:
         given, code = usercode.build(
             *locate_function(job.model.source, workspace.folder, "model.source"), "model.source"
         )
@@ -37,7 +38,7 @@ def plan_objects(job: RulesJob, model: Any, rows: Any, labels: Any) -> Plan:
     return _plan(job, *adopt_table(copied(model), partial(held_table, rows, labels), job.model), Workspace())
 
 
-def _plan(job: RulesJob, model: Classifier, table: Table, workspace: Workspace) -> Plan:
+def _plan(job: RulesJob, model: Classifier, table: TableSource, workspace: Workspace) -> Plan:
     job = replace(job, model=replace(job.model, columns=table.layout.names, classes=model.classes))
     found = survey(table.scan(ids := range(len(table))[: job.data.limit]))
     properties.check_labels(job.properties, found.unlabelled, model.n_classes)
@@ -69,7 +70,7 @@ def _plan(job: RulesJob, model: Classifier, table: Table, workspace: Workspace) 
     )
 
 
-def _try(experiment: Experiment, table: Table) -> None:
+def _try(experiment: Experiment, table: TableSource) -> None:
     settings = experiment.job.explainer
     if not settings.source and not experiment.anchors.is_precise(1.0):
         raise JobError(

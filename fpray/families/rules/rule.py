@@ -7,9 +7,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fpray.data.columns import Values
-from fpray.data.table import Layout
-from fpray.errors import JobError, nearest
+from fpray.core.errors import JobError, nearest
+from fpray.inputs.table.columns import Values
+from fpray.inputs.table.layout import Layout
 
 RELATIONS = ("=", "<=", ">")
 

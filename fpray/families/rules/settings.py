@@ -2,11 +2,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from fpray.data.settings import locate_data
+from fpray.core.functions import locate_function
+from fpray.core.settings import Settings, setting
 from fpray.families.base import Plan, RecursionJob, Workspace
-from fpray.models.settings import TableModel, locate_function
+from fpray.inputs.settings import locate_data
+from fpray.models.classifiers.settings import TableModel
 from fpray.recursion.properties import OfClassifiers, SamePrediction, check_distinct
-from fpray.settings import Settings, setting
 
 
 @dataclass(frozen=True, kw_only=True)

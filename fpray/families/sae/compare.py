@@ -7,13 +7,13 @@ from typing import NamedTuple, cast
 import torch
 from torch import Tensor
 
-from fpray.errors import JobError
+from fpray.core.errors import JobError
+from fpray.core.work import Failure, Record
 from fpray.families.base import Plan, Workspace
-from fpray.families.sae.experiment import Experiment
 from fpray.families.sae.settings import SaeJob
-from fpray.models import vllm_engine
-from fpray.models.agreement import SAMPLE, finding, using
-from fpray.work import Failure, Record
+from fpray.families.sae.tracer import Experiment
+from fpray.models.language import vllm_engine
+from fpray.models.language.agreement import SAMPLE, finding, using
 
 TOLERANCES = {"float32": (1e-3, 1e-4), "bfloat16": (0.1, 0.05)}
 """For the activation's relative error, and for the KL divergence in nats."""

@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from fpray.errors import JobError
+from fpray.core.errors import JobError
 from fpray.families.sae.autoencoder import Sae
 
 SPARSIFY, SAELENS, CONFIG = "sae.safetensors", "sae_weights.safetensors", "cfg.json"

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from fpray.pictures import Figure, Frame, Lines, Panel, Query, film, of, series
-from fpray.text import printable
-from fpray.work import Record
+from fpray.core.printable import printable
+from fpray.core.work import Record
+from fpray.families.pictures import Figure, Frame, Lines, Panel, Query, film, of, series
 
 CLASS = "category"
 QUERIES = {"divergence": "The paper's verdict beside the true one", "table2": "The paper's Table 2"}

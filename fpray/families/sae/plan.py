@@ -7,23 +7,26 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fpray.data.prompts import Prompts, open_prompts
-from fpray.data.source import survey
-from fpray.errors import JobError, nearest
+from fpray.core import usercode
+from fpray.core.errors import JobError, nearest
+from fpray.core.fingerprint import fingerprint
+from fpray.core.functions import split_function
+from fpray.core.seeds import sample_ids
 from fpray.families.base import CONTROL_SAMPLE, Plan, Workspace
 from fpray.families.sae.autoencoder import Autoencoder, Foreign
-from fpray.families.sae.experiment import COLUMNS, Experiment
 from fpray.families.sae.formats import CONFIG, SAELENS, SPARSIFY, Config
 from fpray.families.sae.settings import AnswerInTopK, Autoencoding, SaeJob
-from fpray.models import backends, language, usercode
+from fpray.families.sae.tracer import COLUMNS, Experiment
+from fpray.inputs.source import survey
+from fpray.inputs.text.prompts import Prompts, open_prompts
 from fpray.models.checkpoint import Checkpoint, HubFiles, LocalFiles
-from fpray.models.classifier import copied
-from fpray.models.fingerprint import fingerprint
-from fpray.models.language import LanguageModel, blocks_of, find_module
-from fpray.models.settings import locate_model, split_function
-from fpray.models.vllm_patching import block_number
+from fpray.models.copying import copied
+from fpray.models.language import backends
+from fpray.models.language import model as language
+from fpray.models.language.model import LanguageModel, blocks_of, find_module
+from fpray.models.language.vllm_patching import block_number
+from fpray.models.locate import locate_model
 from fpray.recursion.properties import columns_of, fetch
-from fpray.seeds import sample_ids
 
 SHARD = {False: 64, True: 512}
 """Prompts, on a CPU and on a GPU, where the SAE's loop needs some 270 live rows to be bound by compute."""

@@ -7,8 +7,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fpray.models.patching import Patching, Reading
-from fpray.work import Columns, Record
+from fpray.core.work import Columns, Record
+from fpray.models.language.patching import Patching, Reading
 
 COLUMNS: Columns = {
     "token": str,

@@ -2,13 +2,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from fpray.data.settings import Data, locate_data
-from fpray.errors import JobError
+from fpray.core.errors import JobError
+from fpray.core.functions import split_function
+from fpray.core.settings import Settings, setting
+from fpray.core.work import Record
 from fpray.families.base import Job, Plan, RecursionJob, Workspace
-from fpray.models.settings import CausalModel, locate_checkpoint, locate_model, split_function
+from fpray.inputs.settings import Data, locate_data
+from fpray.models.language.settings import CausalModel
+from fpray.models.locate import locate_checkpoint, locate_model
 from fpray.recursion.properties import Custom, Property, SamePrediction, check_distinct
-from fpray.settings import Settings, setting
-from fpray.work import Record
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,8 +12,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fpray.core.work import Columns, Record
 from fpray.families.sae.autoencoder import Autoencoder, Sae
-from fpray.work import Columns, Record
 
 COLUMNS: Columns = {
     "spectral_radius": float,

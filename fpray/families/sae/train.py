@@ -10,19 +10,19 @@ import torch
 from safetensors.torch import save
 from torch import Tensor, nn
 
-from fpray.data.prompts import Prompts, open_prompts
-from fpray.data.source import survey
-from fpray.errors import JobError
+from fpray.core.errors import JobError
+from fpray.core.work import Failure, InputRow, progress
 from fpray.families.base import Plan, Workspace
 from fpray.families.sae.autoencoder import Sae
 from fpray.families.sae.formats import CONFIG, SPARSIFY
 from fpray.families.sae.settings import SaeTraining, TrainingJob
-from fpray.models import language
-from fpray.models.folder import FORMAT
-from fpray.models.language import LanguageModel, find_module
-from fpray.models.patching import Patcher, hooked
-from fpray.models.settings import CARD
-from fpray.work import Failure, Row, progress
+from fpray.inputs.source import survey
+from fpray.inputs.text.prompts import Prompts, open_prompts
+from fpray.models.language import model as language
+from fpray.models.language.model import LanguageModel, find_module
+from fpray.models.language.patching import Patcher, hooked
+from fpray.models.locate import CARD
+from fpray.models.training.folder import FORMAT
 
 TEXTS, LENGTH = 256, 32
 """The model writes this many texts at a time, of this many tokens."""
@@ -50,7 +50,7 @@ def plan_training(job: TrainingJob, workspace: Workspace) -> Plan:
     )
 
 
-def _train(lm: LanguageModel, job: TrainingJob, rows: list[Row]) -> dict[str, Any]:
+def _train(lm: LanguageModel, job: TrainingJob, rows: list[InputRow]) -> dict[str, Any]:
     torch.manual_seed(job.seed)
     training, texts = job.training, []
     patcher = Patcher(lm, find_module(lm.net, training.hookpoint, "training.hookpoint"))
@@ -89,7 +89,7 @@ def _train(lm: LanguageModel, job: TrainingJob, rows: list[Row]) -> dict[str, An
     }
 
 
-def _read(patcher: Patcher, rows: Sequence[Row]) -> Iterator[Tensor]:
+def _read(patcher: Patcher, rows: Sequence[InputRow]) -> Iterator[Tensor]:
     """Each text's activations, but for the first token's, whose norm is some 60 times the others'."""
     for row in rows:
         if not isinstance(tokens := patcher.lm.encode(row.input), Failure):

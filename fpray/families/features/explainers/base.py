@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
-from fpray.errors import JobError, describe
-from fpray.families.features.cut import Cut
-from fpray.models.classifier import Classifier
+from fpray.core.errors import JobError, describe
+from fpray.inputs.cut import Cut
+from fpray.models.classifiers.classifier import Classifier
 
 ROUGHLY, EXACTLY = 0.25, 0.002
 WORKING = "`lime` works on any model."

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fpray.errors import JobError, nearest
+from fpray.core.errors import JobError, nearest
+from fpray.core.global_seeds import seeded
 from fpray.families.features.explainers.base import Explainer, OneByOne, Query, denoised
-from fpray.models.classifier import copied
-from fpray.models.device import seeded
+from fpray.models.copying import copied
 
 ADDING_UP = ("DeepLift", "DeepLiftShap", "IntegratedGradients")
 SAMPLING = ("KernelShap", "Lime")

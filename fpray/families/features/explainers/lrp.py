@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from fpray.errors import JobError, describe
+from fpray.core.errors import JobError, describe
 from fpray.families.features.explainers.base import Explainer, OneByOne, Query
 from fpray.families.features.explainers.rules import ACTIVATIONS, NEGLIGIBLE, SUMS, NoRule, Rules
 

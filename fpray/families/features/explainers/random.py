@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fpray.core.seeds import derive
 from fpray.families.features.explainers.base import Explainer, Query
-from fpray.seeds import derive
 
 
 class Random(Explainer):

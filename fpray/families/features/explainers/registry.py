@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from fpray.errors import JobError
+from fpray.core.errors import JobError
 from fpray.families.features.explainers import settings as blocks
 from fpray.families.features.explainers.base import Explainer, Given
 from fpray.families.features.explainers.combined import Combined
@@ -14,7 +14,7 @@ from fpray.families.features.explainers.lrp import CaptumLrp, Lrp
 from fpray.families.features.explainers.random import Random
 from fpray.families.features.explainers.shap import LibraryShap, Shap
 from fpray.families.features.explainers.shapley import KernelShap, TreeShap, suits_trees
-from fpray.models.classifier import Classifier
+from fpray.models.classifiers.classifier import Classifier
 
 TUNED: dict[str, type[Explainer]] = {
     "lime": Lime,

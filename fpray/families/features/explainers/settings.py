@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from fpray.models.settings import split_function
-from fpray.settings import Settings, setting
+from fpray.core.functions import split_function
+from fpray.core.settings import Settings, setting
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fpray.core.global_seeds import seeded
 from fpray.families.features.explainers.base import Explainer, OneByOne, Query
-from fpray.models.device import seeded
 
 
 @lru_cache(maxsize=1024)

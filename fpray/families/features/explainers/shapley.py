@@ -9,10 +9,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fpray.core.global_seeds import seeded
+from fpray.core.work import Failure
 from fpray.families.features.explainers.base import Explainer, OneByOne, Query, denoised, probabilities, responses
-from fpray.models.classifier import Classifier
-from fpray.models.device import seeded
-from fpray.work import Failure
+from fpray.models.classifiers.classifier import Classifier
 
 
 class KernelShap(OneByOne):

@@ -1,1 +1,0 @@
-"""From a job's `data` block to numbered rows, read on demand."""

@@ -1,1 +1,0 @@
-"""Images, text and tables: three ways to cut and mask an input."""

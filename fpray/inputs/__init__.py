@@ -1,0 +1,1 @@
+"""Sources of numbered rows, and the three media: image, text and table."""

@@ -1,0 +1,1 @@
+"""Finding a source's files, here or in object storage, and reading records from them."""

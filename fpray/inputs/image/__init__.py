@@ -1,0 +1,1 @@
+"""Images: their sources, and the medium that decodes, cuts, masks and measures them."""

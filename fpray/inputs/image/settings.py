@@ -1,0 +1,17 @@
+"""What a job says of how images reach a network."""
+
+from dataclasses import dataclass
+
+from fpray.core.settings import Settings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Normalize(Settings):
+    """The network receives `(image - mean) / std`. One value, or one for each channel."""
+
+    mean: tuple[float, ...] | float
+    std: tuple[float, ...] | float
+
+    def __post_init__(self) -> None:
+        if min(self.std if isinstance(self.std, tuple) else [self.std], default=0) <= 0:
+            raise ValueError("`std` must be above zero")

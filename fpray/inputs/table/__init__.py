@@ -1,0 +1,1 @@
+"""Tables: their source, and the medium that decodes, cuts, masks and measures their rows."""

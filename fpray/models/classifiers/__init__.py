@@ -1,0 +1,1 @@
+"""Classifiers of images, text and tables: opening them, checking them, and their logits and gradients."""

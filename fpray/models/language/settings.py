@@ -1,0 +1,17 @@
+"""The `model` block of a job for a causal language model."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from fpray.core.settings import Settings, setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class CausalModel(Settings):
+    source: str = setting(identity=False, min_length=1)
+    """`hf:NAME`, or a folder as `save_pretrained` writes it."""
+    revision: str | None = setting(None, identity=False)
+    """A branch, tag or commit on the hub. The commit that it stands for is recorded and hashed."""
+    dtype: Literal["float32", "bfloat16"] | None = None
+    """By default bfloat16 on a GPU, and float32 on CPUs."""
+    backend: Literal["transformers", "vllm"] = setting("transformers", identity="if changed")
