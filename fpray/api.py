@@ -8,7 +8,8 @@ from typing import Any
 import pyarrow as pa
 
 from fpray.core.errors import JobError
-from fpray.families.base import RecursionJob, Workspace
+from fpray.core.workspace import Workspace
+from fpray.families.base import RecursionJob
 from fpray.job import file as job_file
 from fpray.job.experiment import Experiment, plan
 from fpray.job.file import JobLike

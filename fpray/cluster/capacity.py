@@ -22,12 +22,12 @@ def needs_of(work: Work, embedded: bool) -> Needs:
     cpus, gpus = work.resources.cpus, work.resources.gpus
     if gpus is None:
         gpus = float(any(node.get("GPU") for node in nodes()))
-    if cpus is None and work.memory and not gpus:
+    if cpus is None and work.program.memory and not gpus:
         # Where a copy of the model on every core wouldn't fit, fewer copies share the cores.
         node = max(nodes(), key=lambda node: node.get("CPU", 0))
-        cpus = math.ceil(node.get("CPU", 0) / max(1, node["memory"] // (work.memory + WORKER_BYTES)))
+        cpus = math.ceil(node.get("CPU", 0) / max(1, node["memory"] // (work.program.memory + WORKER_BYTES)))
     # On a cluster the nodes that will do the work may not be up yet, so there Ray counts the memory.
-    needs = Needs(cpus or 1, gpus, 0 if embedded or gpus else work.memory)
+    needs = Needs(cpus or 1, gpus, 0 if embedded or gpus else work.program.memory)
     for name, amount in zip(("CPU", "GPU"), needs[:2], strict=True):
         if embedded and amount > (there := nodes()[0].get(name, 0)):
             raise JobError(f"resources.{name.lower()}s: a worker asks for {amount:g}; this machine has {there:g}.")

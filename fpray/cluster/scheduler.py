@@ -69,7 +69,7 @@ class Unit:
     @property
     def timeout(self) -> float | None:
         usual = FIRST_TIMEOUT if self.slowest is None else max(600, 20 * self.slowest)
-        return None if self.work.whole else self.work.resources.timeout or usual
+        return None if not self.work.splittable else self.work.resources.timeout or usual
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class Scheduler:
 
     def execute(self, works: Sequence[Work]) -> Iterator[Done | Failed | Progress | Waiting | None]:
         """Every input once, in `Done` or `Failed`. None, now and then, lets the caller do its own chores."""
-        self.crew = Pool() if works[0].pooled else Tasks()
+        self.crew = Pool() if works[0].program.pooled else Tasks()
         shards, counted = self._shards(works), time.monotonic()
         try:
             while self._submit(shards):
@@ -125,14 +125,14 @@ class Scheduler:
 
     def _shards(self, works: Sequence[Work]) -> Iterator[Shard]:
         """First an empty shard of all untried work, so that a fault in the last comes out before the first runs."""
-        trials = [(work, [range(0)]) for work in works if work.untried and len(works) > 1]
+        trials = [(work, [range(0)]) for work in works if work.program.untried and len(works) > 1]
         model_key = load = None
         for work, ranges in chain(reversed(trials), ((work, work.shards) for work in works)):
-            if work.model_key != model_key:
-                model_key, load = work.model_key, pack(work.load)
-            if work.whole and self.mail is None:
+            if work.program.model_key != model_key:
+                model_key, load = work.program.model_key, pack(work.program.load)
+            if not work.splittable and self.mail is None:
                 self.mail = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": self.here})
-            unit = Unit(work, pack(work.reader), load, pack(work.start), needs_of(work, self.embedded))
+            unit = Unit(work, pack(work.reader), load, pack(work.program.start), needs_of(work, self.embedded))
             for ids in ranges:
                 yield self._read(unit, ids)
 
@@ -151,8 +151,8 @@ class Scheduler:
             on_trial = shard.ids and not all(other.ids for other in self.running.values())
             if not self.crew.has_room(unit.needs, self._most(unit), len(self.ready)) or on_trial:
                 return True
-            report = partial(_post, self.mail, work.key) if work.whole else None
-            keys = (self.nonce + work.key, self.nonce + work.model_key)
+            report = partial(_post, self.mail, work.key) if not work.splittable else None
+            keys = (self.nonce + work.key, self.nonce + work.program.model_key)
             order = Order(*keys, unit.needs.num_cpus, report, self.reader, unit.timeout)
             reference = self.crew.start(unit.needs, order, unit.load, unit.start, shard.rows)
             self.running[reference] = replace(self.ready.popleft(), started=time.monotonic(), timeout=order.timeout)
@@ -213,14 +213,16 @@ class Scheduler:
             raise JobError(str(cause)) from None
         proven = unit.work.proven or unit.slowest is not None
         # A pool's inputs differ in size, so there a smaller shard may fit even if the first did not.
-        if not (proven or unit.work.pooled) and (isinstance(error, OutOfMemoryError) or out_of_memory(cause or error)):
+        if not (proven or unit.work.program.pooled) and (
+            isinstance(error, OutOfMemoryError) or out_of_memory(cause or error)
+        ):
             raise RunError("The machine ran out of memory. Run again with fewer --workers.") from None
 
         set_up_note, note = ray.get(
             [self.reader.take_note.remote((self.nonce + unit.work.key, i)) for i in (None, ids.start)]
         )
         why = "A worker hung or failed as it set up." if set_up_note else note or _cause(error)
-        blameless = unit.work.whole or not ids or set_up_note or isinstance(cause, RunError)
+        blameless = not unit.work.splittable or not ids or set_up_note or isinstance(cause, RunError)
         if len(ids) > 1 and why.startswith(HUNG):
             # Every halving would wait out another timeout.
             self.ready.extendleft(self._read(unit, range(i, i + 1), ATTEMPTS - 1) for i in reversed(ids))

@@ -1,4 +1,4 @@
-"""The words that the families, the cluster and the store share."""
+"""A unit of work, and the inputs that it is done on: all that the cluster knows of an experiment or a training."""
 
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
@@ -8,19 +8,17 @@ from typing import Any, NamedTuple, Protocol
 from fpray.core.settings import Resources
 
 Record = dict[str, Any]
-"""One row of a table."""
+"""Values by column name, where the columns are a user's or a query's. The rows that fpray stores are types."""
 Tables = dict[str, list[Record]]
-"""Rows, by the name of their table."""
 Columns = dict[str, Any]
-"""Types by column name: bool, int, float, str, bytes, or a list of one of these."""
-
+"""Types by column name: bool, int, float, str, bytes, a list of one of these, or a type of Arrow."""
 
 progress: ContextVar[Callable[[float], None]] = ContextVar("progress", default=lambda share: None)
-"""Where long work on a single shard, such as training, says what share of it is done."""
+"""Long work on a single shard, such as training, calls this with the share of it that is done."""
 beside_driver: ContextVar[Callable[[Callable[[], bytes]], bytes]] = ContextVar(
     "beside_driver", default=lambda read: read()
 )
-"""Runs a function on the driver's machine, for a worker that needs a file from its disk."""
+"""Runs a function on the driver's machine, for a worker that needs a file from that disk."""
 
 
 class Failure(NamedTuple):
@@ -30,39 +28,49 @@ class Failure(NamedTuple):
 
 
 class InputRow(NamedTuple):
-    """One input, as its source holds it."""
+    """One row of a source, with its input as the source stores it."""
 
     id: int
     input: Any
     columns: Record
-    """Its label and whatever else the source says about it."""
+    """Its label, and whatever else the source says about it."""
 
 
 class Reader(Protocol):
+    """Anything that shards can be read from."""
+
     def read(self, ids: Sequence[int]) -> list[InputRow]:
         """The rows at these positions, which must rise."""
 
 
-@dataclass(frozen=True)
-class Work:
-    """A unit of work: all that the cluster knows about an experiment or a training."""
+@dataclass(frozen=True, kw_only=True)
+class Program:
+    """What a worker runs: it loads a model, sets up on it, and then processes shard after shard."""
 
-    key: str
-    reader: Reader
-    shards: Iterable[range]
-    resources: Resources
     model_key: str
+    """Names the model. A worker keeps the loaded one for as long as this stays the same."""
     load: Callable[[str], Any]
-    """From a device to the model. A worker keeps it for as long as `model_key` stays the same."""
+    """From a device to the model."""
     start: Callable[[Any], Callable[[list[InputRow]], Any]]
-    """From the model to the function that turns a shard into named tables."""
-    whole: bool = False
-    """Its shards can't be split, as a training set can't. Such work says how it is doing through `progress`."""
+    """From the model to the function that processes a shard."""
     pooled: bool = False
-    """The model is costly to load, so actors hold it."""
+    """The model is costly to load, so a pool of actors holds it. Otherwise tasks do the work."""
     memory: int = 0
     """The bytes that a worker holds, where that is much."""
     untried: bool = False
-    """`start` checks what the driver could not."""
+    """The driver could not try the model, so `start` is the first to find a fault in it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Work:
+    """A program, the shards to run it on, and what its workers may reserve."""
+
+    key: str
+    program: Program
+    reader: Reader
+    shards: Iterable[range]
+    resources: Resources
+    splittable: bool = True
+    """A training set can't be split. Such work has no timeout, and says how it is doing through `progress`."""
     proven: bool = False
-    """It has succeeded on some input in an earlier run, so a failure is the input's fault."""
+    """It has succeeded on some input in an earlier run, so a failure now is an input's fault."""

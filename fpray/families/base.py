@@ -1,6 +1,6 @@
 """What a family is to the rest of fpray: settings that turn themselves into a plan."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -10,6 +10,7 @@ from fpray.core.errors import JobError
 from fpray.core.functions import split_function
 from fpray.core.settings import Resources, Settings, setting
 from fpray.core.work import Columns, InputRow, Record, Tables
+from fpray.core.workspace import Workspace
 from fpray.inputs.settings import Data
 
 if TYPE_CHECKING:
@@ -19,20 +20,6 @@ T = TypeVar("T")
 CONTROL_SAMPLE = 200
 KEPT_SAMPLE = 100
 """How many of an experiment's inputs its run keeps, for pictures."""
-
-
-@dataclass
-class Workspace:
-    """What the experiments of a job share while they are planned."""
-
-    folder: Path = field(default_factory=Path.cwd)
-    """Where relative paths start."""
-    made: dict[Hashable, Any] = field(default_factory=dict)
-
-    def once(self, key: Hashable, make: Callable[[], T]) -> T:
-        if key not in self.made:
-            self.made[key] = make()
-        return self.made[key]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -23,19 +23,24 @@ class Cut:
 
     @classmethod
     def of(cls, x: Tensor, baseline: Tensor, segments: Tensor) -> Self:
-        return cls(x, baseline, segments, segments.flatten(1).amax(1) + 1)
+        """The cut whose features are numbered from 0 in `segments`."""
+        n_features = segments.flatten(1).amax(1) + 1
+        return cls(x, baseline, segments, n_features)
 
     def __getitem__(self, rows: Tensor | slice) -> Self:
         n_features = self.n_features[rows]
-        # What all inputs share is a view, and stays one.
-        own = (
-            t[rows] if t.stride(0) else t[:1].expand(len(n_features), *t.shape[1:])
-            for t in (self.x, self.baseline, self.segments)
-        )
-        return type(self)(*own, n_features)  # type: ignore[call-arg]
+
+        def select(tensor: Tensor) -> Tensor:
+            is_shared_by_all_rows = tensor.stride(0) == 0
+            if is_shared_by_all_rows:  # It is a view, and stays one.
+                return tensor[:1].expand(len(n_features), *tensor.shape[1:])
+            return tensor[rows]
+
+        return type(self)(select(self.x), select(self.baseline), select(self.segments), n_features)
 
     @cached_property
     def width(self) -> int:
+        """The most features that an input has."""
         return int(self.n_features.max())
 
     @cached_property
@@ -46,7 +51,9 @@ class Cut:
     def spread(self, masks: Tensor) -> Tensor:
         """From (rows, features) to (rows, 1, *places)."""
         kept = masks.to(self.x.device)
-        kept = kept if self.finest else kept.gather(1, self.segments.flatten(1).expand(len(masks), -1))
+        if not self.finest:
+            feature_of_place = self.segments.flatten(1).expand(len(masks), -1)
+            kept = kept.gather(1, feature_of_place)
         return kept.reshape(-1, 1, *self.segments.shape[1:])
 
     def support(self, masks: Tensor) -> Tensor:
@@ -55,11 +62,14 @@ class Cut:
 
     def pool(self, scores: Tensor) -> Tensor:
         """From a score for each channel of each place to their sum in each feature, on the CPU."""
-        # On a GPU the order of these additions, and with it a sign near zero, would vary between runs.
-        places = (scores.sum(1) if scores.shape[1] > 1 else scores).detach().flatten(1).to("cpu", torch.float64)
+        if scores.shape[1] > 1:
+            scores = scores.sum(1)
+        # On a GPU the order of the next additions, and with it a sign near zero, would vary between runs.
+        by_place = scores.detach().flatten(1).to("cpu", torch.float64)
         if self.finest:
-            return places
-        return places.new_zeros(len(places), self.width).scatter_add_(1, self.segments.flatten(1).cpu(), places)
+            return by_place
+        by_feature = by_place.new_zeros(len(by_place), self.width)
+        return by_feature.scatter_add_(1, self.segments.flatten(1).cpu(), by_place)
 
     def live(self) -> Tensor:
         """The features that differ from the baseline: the first mask."""

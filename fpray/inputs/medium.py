@@ -1,80 +1,147 @@
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple, Self
+"""A medium is a kind of input: image, text or table. It alone knows how to decode, cut, mask and measure that kind."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+import torch
 from torch import Tensor
 
 from fpray.core.errors import JobError
-from fpray.core.work import Columns, Record
-from fpray.families.features.explainers.settings import Explaining
+from fpray.core.rows import Integers, Mask
+from fpray.core.work import Failure
 from fpray.inputs.cut import Cut
-from fpray.models.classifiers.classifier import Classifier
+from fpray.inputs.cutting import Baseline, Cutting, Features, Grain
 
+Decoded = TypeVar("Decoded")
+"""One input after decoding, and before it is cut: an array of pixels, a text's tokens, or a row's values."""
 Draw = Callable[[int, str], list[Any]]
 """From a count and a purpose, to a seeded sample of the source's stored inputs."""
 
 
+class Description(NamedTuple):
+    """What a reader needs to know of an input to make sense of its masks."""
+
+    text: str | None = None
+    features: list[str] | None = None
+    """Each feature in words."""
+    segments: Integers | None = None
+    """Each pixel's feature, where the settings alone don't tell."""
+
+
+class Snapshot(NamedTuple):
+    """An input and its baseline as PNG. With a mask, they give any of its states."""
+
+    image: bytes
+    baseline: bytes
+
+
 class Room(NamedTuple):
-    """How an input may be perturbed. Each broadcasts to it."""
+    """How an input may be perturbed. Each tensor broadcasts to it."""
 
     unit: Tensor
-    """What the network sees of a change of 1, in the user's units. Zero where a value can't move."""
+    """What the network sees of a change of 1 in the user's units. It is zero where a value can't move."""
     low: Tensor
     high: Tensor
 
 
-@dataclass(frozen=True)
-class Medium(ABC):
-    settings: Explaining
+class Medium(ABC, Generic[Decoded]):
+    """How one model's inputs reach it, and how parts of them are taken away."""
+
     title: ClassVar[str]
-    features: ClassVar[tuple[str, ...]]
-    baselines: ClassVar[tuple[str, ...]]
-    """The first is the default."""
-    explainers: ClassVar[tuple[str, ...]]
-    """Those that work on it, beside `random` and the user's own."""
-    columns: ClassVar[dict[str, Columns]]
+    """What messages call such inputs."""
+    features: ClassVar[tuple[Features, ...]]
+    """The ways to cut them. The first is the default."""
+    baselines: ClassVar[tuple[Baseline, ...]]
+    """What can stand in for a removed feature. The first is the default."""
+    takes_number_as_baseline: ClassVar[bool] = False
+    described_by: ClassVar[tuple[str, ...]]
+    """The fields of `Description` that `describe` can fill in."""
+    pictured: ClassVar[bool] = False
+    """Is a state shown as a picture, from a `snapshot`? Otherwise it is shown as the text of `what_is_left`."""
 
-    @classmethod
-    def resolve(cls, given: Explaining, model: Classifier) -> Explaining:
-        """The settings with the defaults that depend on the input written out."""
-        for key, choices in {"features": cls.features, "baseline": cls.baselines}.items():
-            value = getattr(given, key)
-            if value is not None and ("a number" if isinstance(value, float) else value) not in choices:
-                raise JobError(f"explainer.{key}: for {cls.title}, choose from: {', '.join(choices)}.")
-        for part in given.parts:
-            if part.name not in (*cls.explainers, "random", "custom"):
-                raise JobError(f"explainer.name: for {cls.title}, choose from: {', '.join(cls.explainers)}, random.")
-        baseline: Any = cls.baselines[0] if given.baseline is None else given.baseline
-        features: Any = given.features or cls.features[0]
-        try:
-            return replace(given, baseline=baseline, features=features)
-        except ValueError as error:
-            raise JobError(f"explainer: {error}.") from None
-
-    def fitted(self, model: Classifier, draw: Draw) -> Self:
-        """With whatever it has to learn from the data."""
-        return self
+    @property
+    @abstractmethod
+    def identity(self) -> str:
+        """All about it that decides results. It is hashed into experiments' ids, so its wording must never change."""
 
     @abstractmethod
-    def cut(self, model: Classifier, inputs: Sequence[Any]) -> Cut:
-        """Decoded inputs of one shape, cut once for all steps."""
+    def decode(self, stored: Any) -> Decoded | Failure:
+        """From an input as its source stores it."""
+
+    def decodable(self, stored_inputs: Iterable[Any]) -> list[Decoded]:
+        """Those of these inputs that can be decoded, decoded."""
+        results = map(self.decode, stored_inputs)
+        return [decoded for decoded in results if not isinstance(decoded, Failure)]
+
+    def batch_key(self, decoded: Decoded) -> Hashable:
+        """Inputs with equal keys can be cut and run as one batch."""
+        return None
+
+    def with_defaults(self, cutting: Cutting, grain: Grain) -> Cutting:
+        """The cutting with its defaults written out. One that is not for this medium is refused."""
+        features = cutting.features or self.features[0]
+        if features not in self.features:
+            raise JobError(f"explainer.features: for {self.title}, choose from: {', '.join(self.features)}.")
+
+        baseline = self.baselines[0] if cutting.baseline is None else cutting.baseline
+        is_usable_number = isinstance(baseline, float) and self.takes_number_as_baseline
+        if baseline not in self.baselines and not is_usable_number:
+            choices = [str(choice) for choice in self.baselines]
+            if self.takes_number_as_baseline:
+                choices.append("a number")
+            raise JobError(f"explainer.baseline: for {self.title}, choose from: {', '.join(choices)}.")
+        return replace(cutting, features=features, baseline=baseline)
+
+    def fitted(self, cutting: Cutting, draw: Draw) -> Cutting:
+        """The cutting with whatever it has to learn from the data."""
+        return cutting
+
+    @abstractmethod
+    def cut(self, inputs: Sequence[Decoded], cutting: Cutting, device: str, dtype: torch.dtype) -> Cut:
+        """A batch as the network receives it, cut into features once for all steps."""
 
     def shares(self, cut: Cut) -> Tensor:
-        """Each feature's share of its input."""
-        return (cut.sizes() > 0).double() / cut.n_features.cpu()[:, None]
+        """(batch, features): each feature's share of its input. By default all have the same."""
+        exists = cut.sizes() > 0
+        return exists.double() / cut.n_features.cpu()[:, None]
 
     @abstractmethod
-    def room(self, model: Classifier, x: Tensor) -> Room: ...
+    def natural(self, decoded: Decoded, x: Tensor, mask: Mask) -> Any:
+        """A state as its owner would write it, for a property of theirs. `x` is that state as the network gets it."""
 
     @abstractmethod
-    def natural(self, model: Classifier, given: Any, x: Tensor, mask: Any) -> Any:
-        """A state as its owner would write it, for a property of theirs."""
+    def describe(self, decoded: Decoded, cutting: Cutting, segments: Tensor) -> Description:
+        """`segments` is this input's part of `Cut.segments`."""
 
-    @abstractmethod
-    def describe(self, model: Classifier, given: Any, cut: Cut, row: int, trace: Record, steps: list[Record]) -> None:
-        """Add this medium's columns."""
-
-    def sample(self, model: Classifier, cut: Cut, row: int) -> Record | None:
-        """What a picture needs, beyond the trace and its steps."""
+    def what_is_left(self, decoded: Decoded, mask: Mask) -> str | None:
+        """A state in words, for a medium that is not pictured."""
         return None
+
+    def snapshot(self, x: Tensor, baseline: Tensor) -> Snapshot:
+        """One input and its baseline, for a medium that is pictured."""
+        raise NotImplementedError
+
+
+class ContinuousMedium(Medium[Decoded]):
+    """A medium whose inputs can be moved a little, and so have distances. Text is not one."""
+
+    @abstractmethod
+    def room(self, x: Tensor) -> Room:
+        """How this batch may be perturbed."""
+
+    @abstractmethod
+    def shifted(self, decoded: Decoded, change: Tensor) -> Decoded:
+        """The input that reaches the network with this change, which is a batch of one."""
+
+    @abstractmethod
+    def vectors(self, x: Tensor) -> Tensor:
+        """(batch, width), on the CPU: points whose Euclidean distances are the inputs', in the user's units."""
+
+
+def continuous(medium: Medium[Decoded], key: str, needed_for: str) -> ContinuousMedium[Decoded]:
+    """The medium, if its inputs can be moved a little. Otherwise the setting `key` is refused."""
+    if not isinstance(medium, ContinuousMedium):
+        raise JobError(f"{key}: a word can't be moved a little, so {needed_for} for images and tables, not for text.")
+    return medium

@@ -32,6 +32,11 @@ class Source(ABC):
     def read(self, ids: Sequence[int]) -> list[InputRow]:
         """The rows at these positions, which must rise."""
 
+    @property
+    def digests(self) -> dict[str, str]:
+        """Hashes of whatever decides results beyond the rows that are read, by what messages call it."""
+        return {}
+
     def scan(self, ids: Sequence[int]) -> Iterator[InputRow]:
         for start in range(0, len(ids), CHUNK):
             yield from self.read(ids[start : start + CHUNK])

@@ -10,8 +10,9 @@ from typing import Any
 
 from fpray.core.errors import JobError
 from fpray.core.settings import identity
-from fpray.core.work import Work
-from fpray.families.base import Plan, Workspace
+from fpray.core.work import Program, Work
+from fpray.core.workspace import Workspace
+from fpray.families.base import Plan
 from fpray.job.file import JobFile, blaming
 from fpray.job.sweep import leaves
 
@@ -41,16 +42,15 @@ class Experiment:
 
     def work(self, shards: Iterable[range]) -> Work:
         plan = self.plan
-        described = (
-            self.id,
-            plan.source,
-            shards,
-            plan.settings.resources,
-            plan.digests["model"],
-            plan.load,
-            plan.start,
+        program = Program(
+            model_key=plan.digests["model"],
+            load=plan.load,
+            start=plan.start,
+            pooled=plan.pooled,
+            memory=plan.memory,
+            untried=plan.untried,
         )
-        return Work(*described, pooled=plan.pooled, memory=plan.memory, untried=plan.untried)
+        return Work(key=self.id, program=program, reader=plan.source, shards=shards, resources=plan.settings.resources)
 
 
 def _hash(value: Any) -> str:

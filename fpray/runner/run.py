@@ -115,8 +115,12 @@ def _execute(
 def _work(experiment: Experiment, tabulator: Tabulator, writer: Writer) -> Work:
     key, plan, manifest = experiment.id, experiment.plan, writer.manifest
     work = experiment.work(shards(manifest.missing(key), plan.shard_size))
-    work = replace(work, start=partial(tabulator.around, plan.start), proven=manifest.done(key) > manifest.errors(key))
-    return replace(work, reader=Shuffled.of(plan, writer.folder, manifest), whole=True) if plan.reads else work
+    work = replace(
+        work,
+        program=replace(work.program, start=partial(tabulator.around, plan.start)),
+        proven=manifest.done(key) > manifest.errors(key),
+    )
+    return replace(work, reader=Shuffled.of(plan, writer.folder, manifest), splittable=False) if plan.reads else work
 
 
 def _seconds_left(experiments: Sequence[Experiment], manifest: Manifest) -> float:

@@ -73,7 +73,7 @@ def _execute(experiments: dict[str, Experiment], folders: dict[str, Folder], opt
 
 def _work(experiment: Experiment, cpus: int) -> Work:
     work = experiment.work([range(experiment.plan.n_inputs)])
-    return replace(work, resources=replace(work.resources, cpus=work.resources.cpus or cpus), whole=True)
+    return replace(work, resources=replace(work.resources, cpus=work.resources.cpus or cpus), splittable=False)
 
 
 def _save(experiment: Experiment, folder: Folder, files: dict[str, Any], ran_on: dict[str, Any]) -> None:

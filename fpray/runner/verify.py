@@ -108,7 +108,9 @@ class Replay:
             ids, plan = chosen[experiment.id], experiment.plan
             work = experiment.work(shards([range(len(ids))], plan.shard_size))
             start = partial(Tabulator.of(experiment).around, plan.start)
-            works.append(replace(work, reader=Chosen(plan.source, ids), start=start, proven=True))
+            works.append(
+                replace(work, reader=Chosen(plan.source, ids), program=replace(work.program, start=start), proven=True)
+            )
             meter.add(experiment.id, experiment.name, 0, len(ids))
         with meter:
             for event in Scheduler(self.options.workers, embedded).execute(works) if works else ():

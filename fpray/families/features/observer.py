@@ -12,7 +12,6 @@ from fpray.core.work import Record
 from fpray.families.features.properties import NONE_FOUND, REFUTED, Robust, Stable
 from fpray.families.features.surroundings import counterexample, stability
 from fpray.families.features.system import Mask, Masking
-from fpray.inputs.medium import Medium
 from fpray.models.classifiers.classifier import Classifier
 from fpray.recursion import properties
 from fpray.recursion.properties import Custom, Property, classified
@@ -22,7 +21,6 @@ from fpray.recursion.verdict import jaccard
 @dataclass(frozen=True)
 class Observer:
     model: Classifier
-    medium: Medium
     properties: Sequence[Property]
 
     def paths(self, system: Masking, paths: Sequence[Sequence[Mask]]) -> list[list[Record]]:
@@ -47,7 +45,7 @@ class Observer:
             return []
         logits, stacked = self._logits(system, rows, masks), np.stack(masks)
         records = classified(logits, system.target[list(rows)].tolist(), [system.labels[row] for row in rows])
-        shares, widths = self.medium.shares(system.cut).numpy(), system.cut.n_features.tolist()
+        shares, widths = self.model.medium.shares(system.cut).numpy(), system.cut.n_features.tolist()
         kept = np.einsum("ij,ij->i", shares[list(rows)], stacked[:, : shares.shape[1]]).tolist()
         facts = zip(records, rows, masks, np.count_nonzero(stacked, axis=1).tolist(), kept, logits, strict=True)
         for record, row, mask, size, share, own in facts:
@@ -78,9 +76,9 @@ class Observer:
         mask = step["mask"]
         x = system.cut[row : row + 1].support(torch.from_numpy(mask)[None])
         if isinstance(wanted, Robust):
-            room, stream = self.medium.room(self.model, x), system.stream(row, "robust", mask)
+            room, stream = self.model.medium.room(x), system.stream(row, "robust", mask)
             other = counterexample(self.model, x, step["prediction"], room, wanted, stream)
             return {"robustness": NONE_FOUND if other is None else REFUTED, "counterexample_class": other}
         if isinstance(wanted, Stable):
-            return {"stability": stability(system, row, mask, self.medium.room(self.model, x), wanted)}
-        return {"input": self.medium.natural(self.model, system.inputs[row], x[0], mask)}
+            return {"stability": stability(system, row, mask, self.model.medium.room(x), wanted)}
+        return {"input": self.model.medium.natural(system.inputs[row], x[0], mask)}

@@ -9,8 +9,9 @@ from fpray.core.errors import JobError
 from fpray.core.functions import locate_function
 from fpray.core.seeds import sample_ids
 from fpray.core.work import Failure
-from fpray.families.base import CONTROL_SAMPLE, KEPT_SAMPLE, Plan, Workspace
-from fpray.families.features.explainers.registry import resolve
+from fpray.core.workspace import Workspace
+from fpray.families.base import CONTROL_SAMPLE, KEPT_SAMPLE, Plan
+from fpray.families.features.explainers.registry import with_defaults
 from fpray.families.features.explainers.settings import Captum, Custom, Shap
 from fpray.families.features.preflight import preflight
 from fpray.families.features.settings import FeaturesJob
@@ -25,7 +26,7 @@ ACTIVATIONS_PER_SHARD = 500_000_000
 
 
 def plan_files(job: FeaturesJob, workspace: Workspace) -> Plan:
-    return _plan(job, open_files(job, workspace), workspace)
+    return _plan(job, open_files(job.model, job.data, workspace), workspace)
 
 
 def plan_objects(job: FeaturesJob, model: Any, inputs: Any, labels: Any) -> Plan:
@@ -34,16 +35,16 @@ def plan_objects(job: FeaturesJob, model: Any, inputs: Any, labels: Any) -> Plan
 
 def _plan(job: FeaturesJob, opened: Opened, workspace: Workspace) -> Plan:
     model, source = opened.model, opened.source
-    table: Any = source if hasattr(source, "layout") else None
-    rows = table and table.values[sample_ids(len(source), 32, 0, "probe")]
-    explainer: Any = resolve(opened.medium.resolve(job.explainer, model), model, rows)
+    explainer: Any = with_defaults(
+        job.explainer, model, lambda: [r.input for r in source.read(sample_ids(len(source), 32, 0, "probe"))]
+    )
     job, ids = replace(job, model=opened.settings, explainer=explainer), range(len(source))[: job.data.limit]
     found = workspace.once((source, ids), lambda: survey(source.scan(ids)))
     labelled = match_labels(source, found.labels, model.n_classes, model.classes, model.aliases)
     properties.check_labels(job.properties, found.unlabelled, model.n_classes)
     wanted, digests = properties.fetch(job.properties, workspace.folder)
     digests |= {"data": f"{found.digest}{source.classes or ''}", "model": model.digest}
-    digests |= {"whole table": table.digest} if table else {}
+    digests |= source.digests
 
     def draw(count: int, purpose: str) -> list[Any]:
         # From the whole source, so that an input's trace is the same under any `limit`.
@@ -55,7 +56,7 @@ def _plan(job: FeaturesJob, opened: Opened, workspace: Workspace) -> Plan:
     backgrounds, functions = {}, {}
     for number, part in enumerate(explainer.parts, 1):
         if isinstance(part, Shap) and part.needs_background(explainer.features):
-            decoded = map(model.inputs.decode, draw(part.background, "background"))
+            decoded = map(model.medium.decode, draw(part.background, "background"))
             backgrounds[part.background] = [given for given in decoded if not isinstance(given, Failure)]
             if not backgrounds[part.background]:
                 raise JobError("data.source: none of the inputs drawn for the explainer's background can be read.")
@@ -63,11 +64,11 @@ def _plan(job: FeaturesJob, opened: Opened, workspace: Workspace) -> Plan:
             location = locate_function(part.source, workspace.folder, "explainer.name")
             functions[part.source], digests[f"code of explainer {number}"] = usercode.fetch(*location, "explainer.name")
 
-    medium = opened.medium(explainer).fitted(model, draw)
+    cutting = model.medium.fitted(explainer.cutting, draw)
     start = partial(
         Experiment,
         job=job,
-        medium=medium,
+        cutting=cutting,
         properties=wanted,
         backgrounds=backgrounds,
         functions=functions,
@@ -76,7 +77,12 @@ def _plan(job: FeaturesJob, opened: Opened, workspace: Workspace) -> Plan:
     )
     trial = start(model)
     seconds, width = preflight(trial, labelled, len(ids))
-    added = medium.columns | {"steps": medium.columns.get("steps", {}) | properties.columns_of(wanted)}
+    own = {
+        "images": {"samples": {"image": bytes, "baseline": bytes}},
+        "tables": {"traces": {"features": list[str]}, "steps": {"text": str}},
+        "text": {"traces": {"text": str, "features": list[str]}, "steps": {"text": str}},
+    }[model.medium.title]
+    added = own | {"steps": own.get("steps", {}) | properties.columns_of(wanted)}
     title = explainer.method if isinstance(explainer, Captum) else getattr(explainer, "source", explainer.name)
     return Plan(
         settings=job,

@@ -14,6 +14,7 @@ from fpray.families.features.properties import Robust, Stable
 from fpray.families.features.surroundings import RIVALS
 from fpray.families.features.system import Masking
 from fpray.families.features.tracer import Experiment
+from fpray.inputs.medium import continuous
 from fpray.inputs.source import Source
 from fpray.recursion.properties import Custom
 
@@ -31,7 +32,7 @@ def preflight(experiment: Experiment, source: Source, n_inputs: int) -> tuple[fl
     if "random_weights" in experiment.job.controls and not any(True for _ in model.net.parameters()):
         raise JobError("controls: `random_weights` needs a torch module with parameters.")
     if any(isinstance(wanted, Robust | Stable) for wanted in experiment.properties):
-        experiment.medium.room(model, system.cut.x)
+        continuous(model.medium, "properties", "`robust` and `stable` are")
     if not model.differentiable and any(isinstance(p, Robust) and not p.samples for p in experiment.properties):
         raise JobError(
             "properties.samples: the model has no gradient, so with no samples `robust` would search nowhere."

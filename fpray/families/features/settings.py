@@ -3,7 +3,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from fpray.core.settings import setting
-from fpray.families.base import Job, Plan, RecursionJob, Workspace
+from fpray.core.workspace import Workspace
+from fpray.families.base import Job, Plan, RecursionJob
 from fpray.families.features.explainers.settings import Intersection, Single, Union, spelt_out
 from fpray.families.features.properties import Robust, Stable
 from fpray.inputs.image.settings import Normalize

@@ -15,7 +15,7 @@ from fpray.families.features.explainers.registry import build
 from fpray.families.features.observer import Observer
 from fpray.families.features.settings import FeaturesJob
 from fpray.families.features.system import Masking
-from fpray.inputs.medium import Medium
+from fpray.inputs.cutting import Cutting
 from fpray.models.classifiers.classifier import Classifier
 from fpray.recursion.loop import Outcome, recurse
 from fpray.recursion.properties import Property
@@ -32,7 +32,7 @@ COLUMNS: dict[str, Columns] = {
 class Experiment:
     model: Classifier
     job: FeaturesJob
-    medium: Medium
+    cutting: Cutting
     properties: Sequence[Property]
     backgrounds: Mapping[int, Sequence[Any]] = field(default_factory=dict)
     """Decoded samples of the data, by the size that an explainer asked for."""
@@ -43,10 +43,10 @@ class Experiment:
 
     def __post_init__(self) -> None:
         self.explainer = self._explainer(self.model)
-        self.observer = Observer(self.model, self.medium, self.properties)
+        self.observer = Observer(self.model, self.properties)
 
     def _explainer(self, model: Classifier) -> Explainer:
-        backgrounds = {size: self.medium.cut(model, inputs).x for size, inputs in self.backgrounds.items()}
+        backgrounds = {size: model.cut(inputs, self.cutting).x for size, inputs in self.backgrounds.items()}
         return build(model, self.job.explainer, Given(backgrounds, self.functions))
 
     @cached_property
@@ -63,12 +63,12 @@ class Experiment:
         """The rows that can be traced, in batches of one shape. The others become error rows."""
         groups = defaultdict(list)
         for row in rows:
-            if isinstance(given := self.model.inputs.decode(row.input), Failure):
+            if isinstance(given := self.model.medium.decode(row.input), Failure):
                 tables["traces"].append(error_row(row.id, given.cause))
             else:
-                groups[given.shape].append((row.id, given, row.columns.get("label")))
+                groups[self.model.medium.batch_key(given)].append((row.id, given, row.columns.get("label")))
         for ids, inputs, labels in (zip(*group, strict=True) for group in groups.values()):
-            cut, seeds = self.medium.cut(self.model, inputs), [input_seed(self.job.seed, i) for i in ids]
+            cut, seeds = self.model.cut(inputs, self.cutting), [input_seed(self.job.seed, i) for i in ids]
             logits = self.model.logits(cut.x)
             finite = logits.isfinite().all(1).tolist()
             tables["traces"] += [
@@ -86,10 +86,15 @@ class Experiment:
                 tables["traces"].append(error_row(input_id, trace.error))
                 continue
             found = verdict(trace, steps)
-            self.medium.describe(self.model, system.inputs[row], system.cut, row, found, steps)
+            medium = self.model.medium
+            found |= medium.describe(system.inputs[row], self.cutting, system.cut.segments[row])._asdict()
+            for step in steps:
+                step["text"] = medium.what_is_left(system.inputs[row], step["mask"])
             record(tables, input_id, found, steps)
-            if input_id in self.sampled and (sample := self.medium.sample(self.model, system.cut, row)):
-                tables["samples"].append({"input_id": input_id} | sample)
+            if input_id in self.sampled and medium.pictured:
+                tables["samples"].append(
+                    {"input_id": input_id} | medium.snapshot(system.cut.x[row], system.cut.baseline[row])._asdict()
+                )
 
         def some(rows: list[int]) -> Traced:
             own = [traces[row] for row in rows], [observed[row] for row in rows]

@@ -2,11 +2,12 @@
 
 from functools import partial
 
-from fpray.families.base import Plan, Workspace
+from fpray.core.workspace import Workspace
+from fpray.families.base import Plan
 from fpray.families.features.settings import TrainingJob
+from fpray.inputs.image.medium import ImageMedium
 from fpray.inputs.image.splits import TrainThenTest
 from fpray.models.classifiers.architectures import IMAGENET
-from fpray.models.classifiers.classifier import Inputs
 from fpray.models.training.classifier import train_classifier
 
 
@@ -15,15 +16,15 @@ def plan_training(job: TrainingJob, workspace: Workspace) -> Plan:
     arguments = (job.data, training.test, training.test_limit, model.classes, workspace.folder)
     source = workspace.once(repr(arguments), lambda: TrainThenTest(*arguments))
     if model.source == "vgg16":
-        inputs = Inputs(model.input_shape or (3, 32, 32), model.fit, model.normalize or IMAGENET)
+        medium = ImageMedium(model.input_shape or (3, 32, 32), model.fit, model.normalize or IMAGENET)
     else:
-        inputs = Inputs(model.input_shape or source.shape(), model.fit, model.normalize)
+        medium = ImageMedium(model.input_shape or source.shape(), model.fit, model.normalize)
     train = partial(
         train_classifier,
         n_train=source.n_train,
         architecture=model.source,
         n_classes=source.n_classes,
-        inputs=inputs,
+        medium=medium,
         training=training,
         seed=job.seed,
     )

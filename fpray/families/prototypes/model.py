@@ -13,7 +13,8 @@ from fpray.core.errors import JobError, describe
 from fpray.core.fingerprint import fingerprint
 from fpray.core.functions import locate_function, split_function
 from fpray.families.prototypes.architectures import ARCHITECTURES, distances
-from fpray.models.classifiers.classifier import Inputs, adopt_images, image_inputs, load_trained
+from fpray.inputs.image.medium import ImageMedium
+from fpray.models.classifiers.images import adopt_images, image_medium, load_trained
 from fpray.models.classifiers.settings import ImageModel
 from fpray.models.device import prepare
 
@@ -30,7 +31,7 @@ class Seen(NamedTuple):
 @dataclass(frozen=True)
 class PrototypeModel:
     net: Any
-    inputs: Inputs
+    medium: ImageMedium
     dtype: torch.dtype
     n_classes: int | None
     classes: tuple[str, ...] | None
@@ -85,20 +86,20 @@ def adopt_model(net: Any, settings: ImageModel, code: str = "") -> PrototypeMode
         )
     if not isinstance(net.prototypes, Tensor) or net.prototypes.ndim < 2 or not len(net.prototypes):
         raise JobError("model.source: `prototypes` must be a tensor with one row for each prototype.")
-    inputs = image_inputs(settings)
+    medium = image_medium(settings)
     dtype = getattr(torch, settings.dtype)
     _moved(net, "cpu", dtype)
-    _check_autoencoder(net, inputs, dtype)
+    _check_autoencoder(net, medium, dtype)
     if isinstance(net, nn.Module) and type(net).forward is not nn.Module.forward:
-        classifier = adopt_images(net, inputs, settings, code, relayout=False)
+        classifier = adopt_images(net, medium, settings, code, relayout=False)
         if classifier.net is not net:
             raise JobError("model.source: the model ends in a softmax. Return the logits before it.")
-        return PrototypeModel(net, inputs, dtype, classifier.n_classes, settings.classes, classifier.digest)
-    return PrototypeModel(net, inputs, dtype, None, settings.classes, fingerprint(net, f"{code}{inputs}"))
+        return PrototypeModel(net, medium, dtype, classifier.n_classes, settings.classes, classifier.digest)
+    return PrototypeModel(net, medium, dtype, None, settings.classes, fingerprint(net, code + medium.identity))
 
 
 @torch.no_grad()
-def _check_autoencoder(net: Any, inputs: Inputs, dtype: torch.dtype) -> None:
+def _check_autoencoder(net: Any, medium: ImageMedium, dtype: torch.dtype) -> None:
     def attempt(name: str, argument: Tensor) -> Tensor:
         try:
             first, second = (getattr(net, name)(argument.clone()) for _ in range(2))
@@ -111,7 +112,7 @@ def _check_autoencoder(net: Any, inputs: Inputs, dtype: torch.dtype) -> None:
         return first
 
     z = attempt(
-        "encode", inputs.normalized(torch.linspace(0, 1, 2, dtype=dtype).view(2, 1, 1, 1).expand(2, *inputs.shape))
+        "encode", medium.normalized(torch.linspace(0, 1, 2, dtype=dtype).view(2, 1, 1, 1).expand(2, *medium.shape))
     )
     if len(z) != 2 or z[0].numel() != net.prototypes[0].numel():
         raise JobError(
@@ -119,8 +120,8 @@ def _check_autoencoder(net: Any, inputs: Inputs, dtype: torch.dtype) -> None:
             f"but a prototype has {list(net.prototypes.shape[1:])}."
         )
     decoded = attempt("decode", net.prototypes)
-    if decoded.shape != (len(net.prototypes), *inputs.shape):
+    if decoded.shape != (len(net.prototypes), *medium.shape):
         raise JobError(
             f"model.source: the decoder's output doesn't fit the encoder: `decode` gives a prototype the shape "
-            f"{list(decoded.shape[1:])}, and `encode` takes {list(inputs.shape)}."
+            f"{list(decoded.shape[1:])}, and `encode` takes {list(medium.shape)}."
         )

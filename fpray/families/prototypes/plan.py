@@ -9,7 +9,8 @@ import torch
 
 from fpray.core.errors import JobError
 from fpray.core.seeds import sample_ids
-from fpray.families.base import KEPT_SAMPLE, Plan, Workspace
+from fpray.core.workspace import Workspace
+from fpray.families.base import KEPT_SAMPLE, Plan
 from fpray.families.prototypes.graph import Graph, describe
 from fpray.families.prototypes.model import PrototypeModel, adopt_model, load_model
 from fpray.families.prototypes.settings import PrototypesJob
@@ -19,6 +20,7 @@ from fpray.inputs.image.source import open_images
 from fpray.inputs.labels import match_labels
 from fpray.inputs.memory import InMemory, as_images
 from fpray.inputs.source import Source, survey
+from fpray.models.classifiers.images import written_out
 from fpray.models.copying import copied
 from fpray.recursion import properties
 
@@ -42,7 +44,7 @@ def plan_tensors(job: PrototypesJob, net: Any, images: Any, labels: Any) -> Plan
 
 
 def _plan(job: PrototypesJob, source: Source | None, model: PrototypeModel, workspace: Workspace) -> Plan:
-    job = replace(job, model=model.inputs.written_into(job.model, model.classes))
+    job = replace(job, model=written_out(job.model, model.medium, model.classes))
     n, self_reference = len(model.net.prototypes), job.explainer.self_reference
     if n < 2 and not self_reference:
         raise JobError(
@@ -58,7 +60,7 @@ def _plan(job: PrototypesJob, source: Source | None, model: PrototypeModel, work
         )
     graph = Graph.of(seen.predictions, seen.distances, self_reference)
     rows = describe(graph, seen.distances, self_reference)
-    for row, image in zip(rows, model.inputs.pixels(decoded), strict=True):
+    for row, image in zip(rows, model.medium.pixels(decoded), strict=True):
         row["image"] = to_png(image.numpy())
 
     wanted, digests = properties.fetch(job.properties, workspace.folder)

@@ -3,7 +3,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from fpray.core.settings import Settings, setting
-from fpray.families.base import Job, Plan, RecursionJob, Workspace
+from fpray.core.workspace import Workspace
+from fpray.families.base import Job, Plan, RecursionJob
 from fpray.inputs.settings import Data, locate_data
 from fpray.models.classifiers.settings import ImageModel
 from fpray.models.locate import locate_model

@@ -64,7 +64,7 @@ class FromInputs:
         tables: Tables = {"traces": [], "steps": [], "samples": []}
         usable, images = [], []
         for row in rows:
-            if isinstance(image := self.model.inputs.decode(row.input), Failure):
+            if isinstance(image := self.model.medium.decode(row.input), Failure):
                 tables["traces"].append(error_row(row.id, image.cause))
             else:
                 usable.append(row)
@@ -72,7 +72,7 @@ class FromInputs:
         if not images:
             return tables
 
-        seen = self.model.see(self.model.inputs.normalized(torch.from_numpy(np.stack(images))))
+        seen = self.model.see(self.model.medium.normalized(torch.from_numpy(np.stack(images))))
         system = Hopping(self.recorder.graph.successors, seen.distances.argmin(1).tolist())
         traces = recurse(system, [INPUT] * len(images), self.recorder.job.max_steps)
         for i, (row, trace) in enumerate(zip(usable, traces, strict=True)):

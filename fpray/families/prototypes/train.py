@@ -9,11 +9,12 @@ from torch.nn.functional import cross_entropy
 
 from fpray.core.errors import JobError
 from fpray.core.work import InputRow
-from fpray.families.base import Plan, Workspace
+from fpray.core.workspace import Workspace
+from fpray.families.base import Plan
 from fpray.families.prototypes.architectures import ARCHITECTURES, ProtoDNN, ProtoVAE, distances
 from fpray.families.prototypes.settings import TrainingJob
+from fpray.inputs.image.medium import ImageMedium
 from fpray.inputs.image.splits import TrainThenTest
-from fpray.models.classifiers.classifier import Inputs
 from fpray.models.device import prepare
 from fpray.models.training.folder import folder_files
 from fpray.models.training.loop import Examples, fit, measured
@@ -25,8 +26,8 @@ def plan_training(job: TrainingJob, workspace: Workspace) -> Plan:
     source = workspace.once(repr(arguments), lambda: TrainThenTest(*arguments))
     if model.source == "protovae" and model.prototypes < source.n_classes:
         raise JobError(f"model.prototypes: protovae needs at least one for each of the {source.n_classes} classes.")
-    inputs = Inputs(model.input_shape or source.shape(), model.fit, ARCHITECTURES[model.source].normalize)
-    train = partial(_train, job=job, inputs=inputs, n_train=source.n_train, n_classes=source.n_classes)
+    medium = ImageMedium(model.input_shape or source.shape(), model.fit, ARCHITECTURES[model.source].normalize)
+    train = partial(_train, job=job, medium=medium, n_train=source.n_train, n_classes=source.n_classes)
     return Plan.for_training(job, source, source.digest, model.source, train, source.facts)
 
 
@@ -44,13 +45,13 @@ def inconsistency(net: ProtoDNN | ProtoVAE) -> Tensor:
 
 
 def _train(
-    device: str, rows: list[InputRow], *, job: TrainingJob, inputs: Inputs, n_train: int, n_classes: int
+    device: str, rows: list[InputRow], *, job: TrainingJob, medium: ImageMedium, n_train: int, n_classes: int
 ) -> dict[str, Any]:
     prepare(device)
     torch.manual_seed(job.seed)
-    net: Any = ARCHITECTURES[job.model.source](inputs.shape, n_classes, job.model.prototypes)
+    net: Any = ARCHITECTURES[job.model.source](medium.shape, n_classes, job.model.prototypes)
     net.to(device, memory_format=torch.channels_last)
-    train, test = Examples(rows[:n_train], inputs, device), Examples(rows[n_train:], inputs, device)
+    train, test = Examples(rows[:n_train], medium, device), Examples(rows[n_train:], medium, device)
     weight = job.training.self_consistency
     fit(net, lambda x, y: net.loss(x, y) + (weight and weight * inconsistency(net)), train, job.training, net.rate)
 
@@ -58,7 +59,7 @@ def _train(
     card |= (found := measured(net, train, test, len(rows)))
     with torch.no_grad():
         # A decoder could earn the reward by hiding a prototype's number in specks that no screen shows.
-        shown = inputs.normalized((inputs.pixels(net.decode(net.prototypes)) * 255).round() / 255)
+        shown = medium.normalized((medium.pixels(net.decode(net.prototypes)) * 255).round() / 255)
         for name, images in (("self_consistent", None), ("self_consistent_8bit", shown)):
             successors = round_trip(net, images).argmin(1).cpu()
             found["measured"][name] = (successors == torch.arange(len(successors))).double().mean().item()

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from fpray.core.errors import JobError
 from fpray.core.work import Failure, Record
-from fpray.families.base import Workspace
+from fpray.core.workspace import Workspace
 from fpray.families.rationales.settings import Rationale, RationalesJob
 from fpray.families.rationales.system import Explaining
 from fpray.inputs.text.readable import unreadable

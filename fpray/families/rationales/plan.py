@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from fpray.core.errors import JobError
-from fpray.families.base import Plan, Workspace
+from fpray.core.workspace import Workspace
+from fpray.families.base import Plan
 from fpray.families.rationales.settings import SIMILARITY_SOURCE, RationalesJob
 from fpray.families.rationales.tracer import COLUMNS, Experiment
 from fpray.inputs.source import survey

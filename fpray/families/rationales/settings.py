@@ -6,7 +6,8 @@ from typing import Any
 
 from fpray.core.settings import Settings, setting
 from fpray.core.work import Record
-from fpray.families.base import Plan, RecursionJob, Workspace
+from fpray.core.workspace import Workspace
+from fpray.families.base import Plan, RecursionJob
 from fpray.inputs.settings import locate_data
 from fpray.models.language.settings import CausalModel
 from fpray.models.locate import locate_checkpoint

@@ -9,7 +9,8 @@ from fpray.core.errors import JobError, describe
 from fpray.core.functions import locate_function
 from fpray.core.seeds import sample_ids
 from fpray.core.work import Failure
-from fpray.families.base import CONTROL_SAMPLE, Plan, Workspace
+from fpray.core.workspace import Workspace
+from fpray.families.base import CONTROL_SAMPLE, Plan
 from fpray.families.rules.rule import Population
 from fpray.families.rules.settings import RulesJob
 from fpray.families.rules.tracer import COLUMNS, Experiment
@@ -43,14 +44,14 @@ def _plan(job: RulesJob, model: Classifier, table: TableSource, workspace: Works
     found = survey(table.scan(ids := range(len(table))[: job.data.limit]))
     properties.check_labels(job.properties, found.unlabelled, model.n_classes)
     wanted, digests = properties.fetch(job.properties, workspace.folder)
-    digests |= {"data": f"{found.digest}{table.classes or ''}", "model": model.digest, "whole table": table.digest}
+    digests |= {"data": f"{found.digest}{table.classes or ''}", "model": model.digest} | table.digests
     function = None
     if job.explainer.source:
         location = locate_function(job.explainer.source, workspace.folder, "explainer.source")
         function, digests["explainer's code"] = usercode.fetch(*location, "explainer.source")
 
     rows = table.values[sample_ids(len(table), POPULATION, job.seed, "population")]
-    population = Population(rows[[not isinstance(model.inputs.decode(row), Failure) for row in rows]])
+    population = Population(rows[[not isinstance(model.medium.decode(row), Failure) for row in rows]])
     controlled = frozenset(sample_ids(len(ids), CONTROL_SAMPLE, job.seed, "controls"))
     start = partial(
         Experiment, job=job, population=population, properties=wanted, function=function, controlled=controlled

@@ -4,7 +4,8 @@ from typing import Any, Literal
 
 from fpray.core.functions import locate_function
 from fpray.core.settings import Settings, setting
-from fpray.families.base import Plan, RecursionJob, Workspace
+from fpray.core.workspace import Workspace
+from fpray.families.base import Plan, RecursionJob
 from fpray.inputs.settings import locate_data
 from fpray.models.classifiers.settings import TableModel
 from fpray.recursion.properties import OfClassifiers, SamePrediction, check_distinct

@@ -69,7 +69,7 @@ class Experiment:
     controlled: Collection[int] = ()
 
     def __post_init__(self) -> None:
-        self.layout = self.model.inputs
+        self.layout = self.model.medium.layout
         self.anchors = Anchors(self.predict, self.layout, self.population, self.job.explainer)
 
     @cached_property
@@ -96,7 +96,7 @@ class Experiment:
         tables: Tables = {"traces": [], "steps": [], "controls": []}
         usable = []
         for row in rows:
-            if isinstance(given := self.layout.decode(row.input), Failure) or self.predict(given[None])[0] < 0:
+            if isinstance(given := self.model.medium.decode(row.input), Failure) or self.predict(given[None])[0] < 0:
                 cause = given.cause if isinstance(given, Failure) else "the model's logits are not finite"
                 tables["traces"].append(error_row(row.id, cause))
             else:

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from fpray.core.errors import JobError
 from fpray.core.work import Failure, Record
-from fpray.families.base import Plan, Workspace
+from fpray.core.workspace import Workspace
+from fpray.families.base import Plan
 from fpray.families.sae.settings import SaeJob
 from fpray.families.sae.tracer import Experiment
 from fpray.models.language import vllm_engine

@@ -12,7 +12,8 @@ from fpray.core.errors import JobError, nearest
 from fpray.core.fingerprint import fingerprint
 from fpray.core.functions import split_function
 from fpray.core.seeds import sample_ids
-from fpray.families.base import CONTROL_SAMPLE, Plan, Workspace
+from fpray.core.workspace import Workspace
+from fpray.families.base import CONTROL_SAMPLE, Plan
 from fpray.families.sae.autoencoder import Autoencoder, Foreign
 from fpray.families.sae.formats import CONFIG, SAELENS, SPARSIFY, Config
 from fpray.families.sae.settings import AnswerInTopK, Autoencoding, SaeJob

@@ -6,7 +6,8 @@ from fpray.core.errors import JobError
 from fpray.core.functions import split_function
 from fpray.core.settings import Settings, setting
 from fpray.core.work import Record
-from fpray.families.base import Job, Plan, RecursionJob, Workspace
+from fpray.core.workspace import Workspace
+from fpray.families.base import Job, Plan, RecursionJob
 from fpray.inputs.settings import Data, locate_data
 from fpray.models.language.settings import CausalModel
 from fpray.models.locate import locate_checkpoint, locate_model

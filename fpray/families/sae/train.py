@@ -12,7 +12,8 @@ from torch import Tensor, nn
 
 from fpray.core.errors import JobError
 from fpray.core.work import Failure, InputRow, progress
-from fpray.families.base import Plan, Workspace
+from fpray.core.workspace import Workspace
+from fpray.families.base import Plan
 from fpray.families.sae.autoencoder import Sae
 from fpray.families.sae.formats import CONFIG, SPARSIFY
 from fpray.families.sae.settings import SaeTraining, TrainingJob

@@ -1,108 +1,181 @@
 """Images, as pixels, patches or superpixels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any
 
 import numpy as np
 import torch
+from PIL.Image import Image
 from torch import Tensor
 
 from fpray.core.errors import JobError
-from fpray.core.work import Columns, Failure, Record
-from fpray.families.features.explainers.settings import Explaining
+from fpray.core.rows import Mask
+from fpray.core.work import Failure
 from fpray.inputs.cut import Cut
-from fpray.inputs.image.decoding import Floats, to_png
-from fpray.inputs.medium import Draw, Medium, Room
-from fpray.models.classifiers.classifier import Classifier
+from fpray.inputs.cutting import IMAGE_FEATURES, Cutting, Features, Grain
+from fpray.inputs.image.decoding import Fit, Floats, Shape, decode, to_picture, to_png
+from fpray.inputs.image.patches import patch_numbers
+from fpray.inputs.image.settings import Normalize
+from fpray.inputs.medium import ContinuousMedium, Description, Draw, Room, Snapshot
 
-SMALL = 64
+LARGEST_SMALL_SIDE = 64
 """Up to this many pixels a side, lime's own segmentation finds just a handful of features."""
-MEAN_SAMPLE = 1000
+SMALL_IMAGE_PATCH = 4
+LARGE_IMAGE_PATCH = 16
+SMALL_IMAGE_SUPERPIXELS = 50
+BLUR_SHARE_OF_SIDE = 1 / 8
+IMAGES_FOR_MEAN = 1000
+LIMES_QUICKSHIFT = {"kernel_size": 4, "max_dist": 200, "ratio": 0.2}
 
 
 @dataclass(frozen=True)
-class Images(Medium):
-    mean: Floats | None = None
-    """The data's, by channel."""
+class ImageMedium(ContinuousMedium[Floats]):
+    """A decoded image is (channels, height, width) in [0, 1]. It is normalized on its way to the network."""
+
+    shape: Shape
+    fit: Fit = "resize"
+    normalize: Normalize | None = None
+    preprocess: Callable[[Image], Tensor] | None = None
+    """A published model's own way from a picture to `shape`, in [0, 1]. It takes the place of `fit`."""
+
     title = "images"
-    features = ("pixels", "patches", "superpixels")
-    baselines = ("zero", "mean", "blur", "a number")
-    explainers = ("lime", "shap", "lrp", "integrated-gradients", "captum")
-    columns: ClassVar[dict[str, Columns]] = {"samples": {"image": bytes, "baseline": bytes}}
+    features = IMAGE_FEATURES
+    baselines = ("zero", "mean", "blur")
+    takes_number_as_baseline = True
+    described_by = ("segments",)
+    pictured = True
 
-    @classmethod
-    def resolve(cls, given: Explaining, model: Classifier) -> Explaining:
-        sides = model.inputs.shape[1:]
-        small = max(sides) <= SMALL
-        coarse = "superpixels" if given.name == "lime" and not small else "patches"
-        implied = "patches" if given.patch_size else "superpixels" if given.segments else None
-        features = given.features or implied or (coarse if given.perturbs else "pixels")
-        defaults: dict[str, Any] = {
-            "features": features,
-            "patch_size": (4 if small else 16) if features == "patches" else None,
-            "segments": 50 if features == "superpixels" and small else None,
-            "blur_sigma": min(sides) / 8 if given.baseline == "blur" else None,
-        }
-        unset = {key: value for key, value in defaults.items() if getattr(given, key) is None}
-        return super().resolve(replace(given, **unset), model)
+    @property
+    def identity(self) -> str:
+        return f"Inputs(shape={self.shape!r}, fit={self.fit!r}, normalize={self.normalize!r})"
 
-    def fitted(self, model: Classifier, draw: Draw) -> Self:
-        if self.settings.baseline != "mean":
-            return self
-        images = map(model.inputs.decode, draw(MEAN_SAMPLE, "mean"))
-        if not (means := [image.mean((1, 2), dtype=np.float64) for image in images if not isinstance(image, Failure)]):
+    def decode(self, stored: Any) -> Floats | Failure:
+        if self.preprocess is None:
+            return decode(stored, self.shape, self.fit)
+        image = decode(stored, None, self.fit)
+        if isinstance(image, Failure):
+            return image
+        picture = to_picture(image).convert("RGB")
+        return self.preprocess(picture).numpy()
+
+    def normalized(self, images: Tensor) -> Tensor:
+        """From images in [0, 1] to what the network receives."""
+        if self.normalize is None:
+            return images
+        return (images - _by_channel(self.normalize.mean, images)) / _by_channel(self.normalize.std, images)
+
+    def pixels(self, x: Tensor) -> Tensor:
+        """From what the network receives back to images in [0, 1]."""
+        if self.normalize is None:
+            return x
+        return x * _by_channel(self.normalize.std, x) + _by_channel(self.normalize.mean, x)
+
+    @property
+    def is_small(self) -> bool:
+        return max(self.shape[1:]) <= LARGEST_SMALL_SIDE
+
+    def with_defaults(self, cutting: Cutting, grain: Grain) -> Cutting:
+        features = cutting.features or self._default_features(cutting, grain)
+        cutting = replace(cutting, features=features)
+        if features == "patches" and cutting.patch_size is None:
+            cutting = replace(cutting, patch_size=SMALL_IMAGE_PATCH if self.is_small else LARGE_IMAGE_PATCH)
+        if features == "superpixels" and cutting.segments is None and self.is_small:
+            cutting = replace(cutting, segments=SMALL_IMAGE_SUPERPIXELS)
+        if cutting.baseline == "blur" and cutting.blur_sigma is None:
+            cutting = replace(cutting, blur_sigma=min(self.shape[1:]) * BLUR_SHARE_OF_SIDE)
+        return super().with_defaults(cutting, grain)
+
+    def _default_features(self, cutting: Cutting, grain: Grain) -> Features:
+        if cutting.patch_size:
+            return "patches"
+        if cutting.segments:
+            return "superpixels"
+        if grain is Grain.FINE:
+            return "pixels"
+        if grain is Grain.SEGMENTED and not self.is_small:
+            return "superpixels"
+        return "patches"
+
+    def fitted(self, cutting: Cutting, draw: Draw) -> Cutting:
+        if cutting.baseline != "mean":
+            return cutting
+        images = self.decodable(draw(IMAGES_FOR_MEAN, "mean"))
+        if not images:
             raise JobError("data.source: none of the images drawn for the mean can be read.")
-        return replace(self, mean=np.mean(means, axis=0))
+        image_means = [image.mean((1, 2), dtype=np.float64) for image in images]
+        return replace(cutting, channel_means=tuple(np.mean(image_means, axis=0).tolist()))
 
-    def cut(self, model: Classifier, inputs: Sequence[Floats]) -> Cut:
-        images = torch.from_numpy(np.stack(inputs)).to(model.device, model.dtype)
-        x, zero = model.inputs.normalized(images), self.settings.baseline == "zero"
-        baseline = x.new_zeros(1).expand_as(x) if zero else model.inputs.normalized(self._baseline(images))
-        return Cut.of(x, baseline, self._segments(images))
-
-    def _baseline(self, images: Tensor) -> Tensor:
-        if isinstance(self.settings.baseline, float):
-            return torch.full_like(images, self.settings.baseline)
-        if self.mean is not None:
-            return images.new_tensor(self.mean).view(-1, 1, 1).expand_as(images)
-        from scipy.ndimage import gaussian_filter
-
-        blurred = gaussian_filter(images.cpu().numpy(), self.settings.blur_sigma, axes=(2, 3))
-        return torch.from_numpy(blurred).to(images)
-
-    def _segments(self, images: Tensor) -> Tensor:
-        if self.settings.features == "superpixels":
-            return torch.stack([_superpixels(image, self.settings.segments) for image in images]).to(images.device)
-        size, (height, width) = self.settings.patch_size or 1, images.shape[2:]
-        rows, columns = (torch.arange(n, device=images.device) // size for n in (height, width))
-        return (rows[:, None] * (columns[-1] + 1) + columns).expand(len(images), -1, -1)
+    def cut(self, inputs: Sequence[Floats], cutting: Cutting, device: str, dtype: torch.dtype) -> Cut:
+        images = torch.from_numpy(np.stack(inputs)).to(device, dtype)
+        x = self.normalized(images)
+        if cutting.baseline == "zero":  # That is zero for the network, whatever colour it stands for.
+            baseline = x.new_zeros(1).expand_as(x)
+        else:
+            baseline = self.normalized(_baseline_images(images, cutting))
+        return Cut.of(x, baseline, _segments(images, cutting))
 
     def shares(self, cut: Cut) -> Tensor:
-        return cut.sizes() / cut.segments[0].numel()
+        n_pixels = cut.segments[0].numel()
+        return cut.sizes() / n_pixels
 
-    def room(self, model: Classifier, x: Tensor) -> Room:
-        black, white = (model.inputs.normalized(x.new_full((x.shape[1], 1, 1), value)) for value in (0, 1))
-        return Room(white - black, black, white)
+    def natural(self, decoded: Floats, x: Tensor, mask: Mask) -> Tensor:
+        return self.pixels(x)
 
-    def natural(self, model: Classifier, given: Floats, x: Tensor, mask: Any) -> Tensor:
-        return model.inputs.pixels(x)
+    def describe(self, decoded: Floats, cutting: Cutting, segments: Tensor) -> Description:
+        if cutting.features != "superpixels":
+            return Description()
+        return Description(segments=segments.flatten().cpu().numpy())
 
-    def describe(
-        self, model: Classifier, given: Floats, cut: Cut, row: int, trace: Record, steps: list[Record]
-    ) -> None:
-        if self.settings.features == "superpixels":
-            trace["segments"] = cut.segments[row].flatten().cpu().numpy()
+    def snapshot(self, x: Tensor, baseline: Tensor) -> Snapshot:
+        return Snapshot(self.png(x), self.png(baseline))
 
-    def sample(self, model: Classifier, cut: Cut, row: int) -> Record:
-        image, baseline = (to_png(model.inputs.pixels(x[row]).cpu().numpy()) for x in (cut.x, cut.baseline))
-        return {"image": image, "baseline": baseline}
+    def png(self, x: Tensor) -> bytes:
+        """One image, from what the network receives."""
+        return to_png(self.pixels(x).cpu().numpy())
+
+    def room(self, x: Tensor) -> Room:
+        one_pixel = (x.shape[1], 1, 1)
+        black = self.normalized(x.new_zeros(one_pixel))
+        white = self.normalized(x.new_ones(one_pixel))
+        return Room(unit=white - black, low=black, high=white)
+
+    def shifted(self, decoded: Floats, change: Tensor) -> Floats:
+        pixel_change = change / self.room(change).unit
+        return decoded + pixel_change[0].cpu().numpy().astype(decoded.dtype)
+
+    def vectors(self, x: Tensor) -> Tensor:
+        return (x / self.room(x).unit).flatten(1).cpu()
 
 
-def _superpixels(image: Tensor, about: int | None) -> Tensor:
+def _by_channel(values: Sequence[float] | float, like: Tensor) -> Tensor:
+    return like.new_tensor(values).view(-1, 1, 1)
+
+
+def _baseline_images(images: Tensor, cutting: Cutting) -> Tensor:
+    if isinstance(cutting.baseline, float):
+        return torch.full_like(images, cutting.baseline)
+    if cutting.channel_means is not None:
+        return _by_channel(cutting.channel_means, images).expand_as(images)
+    from scipy.ndimage import gaussian_filter
+
+    blurred = gaussian_filter(images.cpu().numpy(), cutting.blur_sigma, axes=(2, 3))
+    return torch.from_numpy(blurred).to(images)
+
+
+def _segments(images: Tensor, cutting: Cutting) -> Tensor:
+    """(batch, height, width): each pixel's feature."""
+    if cutting.features == "superpixels":
+        return torch.stack([_superpixels(image, cutting.segments) for image in images]).to(images.device)
+    n_images, _, height, width = images.shape
+    patches = patch_numbers(height, width, cutting.patch_size or 1)
+    return torch.from_numpy(patches).to(images.device).expand(n_images, -1, -1)
+
+
+def _superpixels(image: Tensor, about_how_many: int | None) -> Tensor:
     from skimage.segmentation import quickshift, slic
 
     rgb = image.expand(3, -1, -1).permute(1, 2, 0).double().cpu().numpy()
-    # The second is lime's own default.
-    found = slic(rgb, about) if about else quickshift(rgb, kernel_size=4, max_dist=200, ratio=0.2, rng=0)
-    return torch.from_numpy(np.unique(found, return_inverse=True)[1].reshape(found.shape))
+    labels = slic(rgb, about_how_many) if about_how_many else quickshift(rgb, rng=0, **LIMES_QUICKSHIFT)
+    _, numbered_from_zero = np.unique(labels, return_inverse=True)
+    return torch.from_numpy(numbered_from_zero.reshape(labels.shape))

@@ -1,54 +1,70 @@
-"""What each column of a table is, and so how a row of floats reaches a model."""
+"""What each column of a table is, and so what the floats of a row stand for."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from fpray.core.work import Failure, Record
+from fpray.core.work import Record
 from fpray.inputs.table.columns import Kind, Values
+
+MISSING_CATEGORY = -1
+"""The code that pandas gives a gap among categories."""
 
 
 @dataclass(frozen=True)
 class Layout:
-    """What each column is. It is how rows reach a model."""
+    """One item in each field for each column. An estimator's fingerprint covers the fields, names and all."""
 
     names: tuple[str, ...]
     kinds: tuple[Kind, ...]
     categorical: tuple[bool, ...]
     texts: tuple[tuple[str, ...] | None, ...]
-    """The categories of a column of text."""
-    typical: Values = field(repr=False)
+    """The categories of a column of text. A row holds a category's position among them."""
+    typical: Values
     """The median, which of whole numbers is one too, or of categories the mode."""
-    spread: Values = field(repr=False)
+    spread: Values
     """The standard deviation, and zero for categories."""
-    whole: tuple[int, ...] = ()
-    """The columns in which the model takes no gap."""
 
-    def decode(self, row: Values) -> Values | Failure:
-        if gaps := [self.names[column] for column in self.whole if np.isnan(row[column])]:
-            return Failure(f"`{gaps[0]}` is missing, and the model takes no gap there")
-        return Failure("the row has an infinite value") if np.isinf(row).any() else row
+    @property
+    def identity(self) -> str:
+        """It is hashed into experiments' ids, so its wording must never change."""
+        described = f"names={self.names!r}, kinds={self.kinds!r}, categorical={self.categorical!r}"
+        return f"Layout({described}, texts={self.texts!r}, whole=())"
 
-    def frame(self, rows: Values) -> Any:
-        """With the types that the data had."""
+    def frame(self, rows: Values) -> pd.DataFrame:
+        """The rows with the types that the data had."""
         columns = {}
         for name, kind, texts, values in zip(self.names, self.kinds, self.texts, rows.T, strict=True):
             if texts:
-                columns[name] = pd.Categorical.from_codes(np.nan_to_num(values, nan=-1).astype(int), texts)
+                codes = np.nan_to_num(values, nan=MISSING_CATEGORY).astype(int)
+                columns[name] = pd.Categorical.from_codes(codes, texts)
+            elif (values == values.round()).all():
+                columns[name] = values.astype(kind)
             else:  # A gap, or a perturbation, leaves them floats.
-                columns[name] = values.astype(kind) if (values == values.round()).all() else values
+                columns[name] = values
         return pd.DataFrame(columns)
 
     def value(self, column: int, number: float) -> str | float | None:
-        kinds = self.texts[column]
-        return None if np.isnan(number) else float(number) if kinds is None else kinds[int(number)]
+        """What a number stands for in a column: itself, a category, or None for a gap."""
+        if np.isnan(number):
+            return None
+        texts = self.texts[column]
+        return float(number) if texts is None else texts[int(number)]
 
     def record(self, row: Values) -> Record:
+        """A row's values by column name."""
         return {name: self.value(column, row[column]) for column, name in enumerate(self.names)}
 
     def phrase(self, column: int, number: float, relation: str = "=") -> str:
+        """A condition on one column in words, such as `island = Biscoe`."""
         value = self.value(column, number)
-        text = "missing" if value is None else f"{value:.10g}" if isinstance(value, float) else value
-        return f"{self.names[column]} {relation} {text}"
+        if value is None:
+            value = "missing"
+        elif isinstance(value, float):
+            value = f"{value:.10g}"
+        return f"{self.names[column]} {relation} {value}"
+
+    def phrases(self, row: Values) -> list[str]:
+        """Each of a row's values in words."""
+        return [self.phrase(column, number) for column, number in enumerate(row)]

@@ -1,41 +1,82 @@
 """Rows of a table, as named columns. A removed column gets its median, or its most common category."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import compress
-from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fpray.core.work import Columns, Record
+from fpray.core.rows import Mask
+from fpray.core.work import Failure, Record
 from fpray.inputs.cut import Cut
-from fpray.inputs.medium import Medium, Room
+from fpray.inputs.cutting import TABLE_FEATURES, Cutting
+from fpray.inputs.medium import ContinuousMedium, Description, Room
 from fpray.inputs.table.columns import Values
-from fpray.models.classifiers.classifier import Classifier
+from fpray.inputs.table.layout import Layout
+
+ONE_HOT_DISTANCE = 2**0.5
 
 
-class Rows(Medium):
+@dataclass(frozen=True)
+class TableMedium(ContinuousMedium[Values]):
+    """The network receives a row as (1, columns): one channel, as of a grey image."""
+
+    layout: Layout
+    gapless: tuple[int, ...] = ()
+    """The columns in which the model takes no missing value."""
+
     title = "tables"
-    features = ("columns",)
+    features = TABLE_FEATURES
     baselines = ("median",)
-    explainers = ("lime", "shap", "lrp", "integrated-gradients", "captum")
-    columns: ClassVar[dict[str, Columns]] = {"traces": {"features": list[str]}, "steps": {"text": str}}
+    described_by = ("features",)
 
-    def cut(self, model: Classifier, inputs: Sequence[Values]) -> Cut:
-        x = torch.from_numpy(np.stack(inputs))[:, None].to(model.device, model.dtype)
-        segments = torch.arange(x.shape[2], device=x.device).expand(len(x), -1)
-        return Cut.of(x, x.new_tensor(model.inputs.typical).expand_as(x), segments)
+    @property
+    def identity(self) -> str:
+        return self.layout.identity
 
-    def room(self, model: Classifier, x: Tensor) -> Room:
-        return Room(x.new_tensor(model.inputs.spread), x.new_tensor(-torch.inf), x.new_tensor(torch.inf))
+    def decode(self, stored: Values) -> Values | Failure:
+        for column in self.gapless:
+            if np.isnan(stored[column]):
+                return Failure(f"`{self.layout.names[column]}` is missing, and the model takes no gap there")
+        if np.isinf(stored).any():
+            return Failure("the row has an infinite value")
+        return stored
 
-    def natural(self, model: Classifier, given: Values, x: Tensor, mask: Any) -> Record:
-        return model.inputs.record(np.where(mask, given, model.inputs.typical))
+    def batch(self, rows: Values, device: str, dtype: torch.dtype) -> Tensor:
+        """From (rows, columns) to what the network receives."""
+        return torch.from_numpy(rows)[:, None].to(device, dtype)
 
-    def describe(
-        self, model: Classifier, given: Values, cut: Cut, row: int, trace: Record, steps: list[Record]
-    ) -> None:
-        trace["features"] = [model.inputs.phrase(column, value) for column, value in enumerate(given)]
-        for step in steps:
-            step["text"] = ", ".join(compress(trace["features"], step["mask"]))
+    def cut(self, inputs: Sequence[Values], cutting: Cutting, device: str, dtype: torch.dtype) -> Cut:
+        x = self.batch(np.stack(inputs), device, dtype)
+        baseline = x.new_tensor(self.layout.typical).expand_as(x)
+        segments = torch.arange(len(self.layout.names), device=x.device).expand(len(x), -1)
+        return Cut.of(x, baseline, segments)
+
+    def natural(self, decoded: Values, x: Tensor, mask: Mask) -> Record:
+        return self.layout.record(np.where(mask, decoded, self.layout.typical))
+
+    def describe(self, decoded: Values, cutting: Cutting, segments: Tensor) -> Description:
+        return Description(features=self.layout.phrases(decoded))
+
+    def what_is_left(self, decoded: Values, mask: Mask) -> str:
+        return ", ".join(compress(self.layout.phrases(decoded), mask))
+
+    def room(self, x: Tensor) -> Room:
+        return Room(unit=x.new_tensor(self.layout.spread), low=x.new_tensor(-torch.inf), high=x.new_tensor(torch.inf))
+
+    def shifted(self, decoded: Values, change: Tensor) -> Values:
+        return decoded + change[0, 0].cpu().numpy().astype(decoded.dtype)
+
+    def vectors(self, x: Tensor) -> Tensor:
+        """Numbers count in their columns' standard deviations. Any two categories are 1 apart, whatever their codes."""
+        parts = []
+        columns = x[:, 0].cpu().T
+        for values, is_categorical, spread in zip(columns, self.layout.categorical, self.layout.spread, strict=True):
+            if is_categorical:
+                one_hot = (values[:, None] == values.unique()).to(values)
+                parts.append(one_hot / ONE_HOT_DISTANCE)
+            else:
+                parts.append(values[:, None] / (spread or 1))
+        return torch.cat(parts, 1)

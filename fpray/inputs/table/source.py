@@ -62,9 +62,10 @@ class TableSource(Labelled):
         self.layout = Layout(names, kinds, categorical, texts, typical, spread)
 
     @cached_property
-    def digest(self) -> str:
-        """Of all rows, since the baseline and the bins come from them whatever the limit."""
-        return hashlib.sha256(np.nan_to_num(self.values, nan=-np.pi).tobytes() + repr(self.layout).encode()).hexdigest()
+    def digests(self) -> dict[str, str]:
+        """The baseline and the bins come from all rows, whatever the limit."""
+        content = np.nan_to_num(self.values, nan=-np.pi).tobytes() + self.layout.identity.encode()
+        return {"whole table": hashlib.sha256(content).hexdigest()}
 
     def read(self, ids: Sequence[int]) -> list[InputRow]:
         pairs = zip(ids, self.records.read(ids), strict=True)

@@ -1,51 +1,107 @@
 """Text, as words. A removed word's tokens keep their places, so the sentence keeps its shape."""
 
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from fpray.core.errors import JobError
-from fpray.core.work import Columns, Record
+from fpray.core.rows import Integers, Mask
+from fpray.core.work import Failure
 from fpray.inputs.cut import Cut
-from fpray.inputs.medium import Medium, Room
-from fpray.models.classifiers.classifier import Classifier
-from fpray.models.classifiers.text import Tokens
+from fpray.inputs.cutting import TEXT_FEATURES, Cutting
+from fpray.inputs.medium import Description, Medium
+from fpray.inputs.text.readable import unreadable
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerFast
+
+NO_WORD = -1
+"""The word of a special token."""
 GAP = "_"
+"""What is written in place of a removed word."""
 
 
-class Text(Medium):
+class Tokens(NamedTuple):
+    """A text as its tokenizer cuts it."""
+
+    text: str
+    ids: Integers
+    words: Integers
+    """Each token's word, or `NO_WORD`."""
+    spans: list[tuple[int, int]]
+    """Where each word stands in the text."""
+
+
+@dataclass(frozen=True)
+class TextMedium(Medium[Tokens]):
+    """The network receives its tokens' embeddings as (width, tokens), as an image model takes channels first."""
+
+    tokenizer: "PreTrainedTokenizerFast"
+    embedding: nn.Module
+    """The network's own layer, which moves with it from device to device."""
+    most_tokens: int
+    mask_token: int
+    """The token that stands for a removed one."""
+
     title = "text"
-    features = ("words",)
+    features = TEXT_FEATURES
     baselines = ("mask", "zero")
-    explainers = ("lime", "shap", "integrated-gradients", "captum")
-    columns: ClassVar[dict[str, Columns]] = {"traces": {"text": str, "features": list[str]}, "steps": {"text": str}}
+    described_by = ("text", "features")
 
-    def cut(self, model: Classifier, inputs: Sequence[Tokens]) -> Cut:
-        ids, words = (
-            torch.from_numpy(np.stack([getattr(t, n) for t in inputs])).to(model.device) for n in ("ids", "words")
-        )
-        net: Any = model.net
-        x, blank = net.embed(ids), net.embed(torch.full_like(ids, model.inputs.mask))
-        baseline = torch.where(words[:, None] < 0, x, blank * (self.settings.baseline == "mask"))
+    @property
+    def identity(self) -> str:
+        return f"Tokenizing(longest={self.most_tokens!r}, mask={self.mask_token!r})"
+
+    def decode(self, stored: str) -> Tokens | Failure:
+        if failure := unreadable(stored, "text"):
+            return failure
+        # A "[SEP]" that somebody typed is text.
+        encoded = self.tokenizer(stored, truncation=False, split_special_tokens=True, verbose=False)
+        ids = encoded["input_ids"]
+        if len(ids) > self.most_tokens:
+            return Failure(f"the text has {len(ids):,} tokens, and the model takes {self.most_tokens:,}")
+
+        word_ids = sorted({word_id for word_id in encoded.word_ids() if word_id is not None})
+        if not word_ids:
+            return Failure("the text has no words")
+        numbers = {word_id: number for number, word_id in enumerate(word_ids)}
+        words = [numbers.get(word_id, NO_WORD) for word_id in encoded.word_ids()]
+        spans = [encoded.word_to_chars(word_id)[:] for word_id in word_ids]
+        return Tokens(stored, np.array(ids), np.array(words), spans)
+
+    def batch_key(self, decoded: Tokens) -> Hashable:
+        """Texts of one length need no padding."""
+        return len(decoded.ids)
+
+    def embed(self, ids: Tensor) -> Tensor:
+        """From (batch, tokens) to what the network receives."""
+        return self.embedding(ids).transpose(1, 2)
+
+    def cut(self, inputs: Sequence[Tokens], cutting: Cutting, device: str, dtype: torch.dtype) -> Cut:
+        ids = torch.from_numpy(np.stack([tokens.ids for tokens in inputs])).to(device)
+        words = torch.from_numpy(np.stack([tokens.words for tokens in inputs])).to(device)
+        x = self.embed(ids)
+        blank = self.embed(torch.full_like(ids, self.mask_token)) if cutting.baseline == "mask" else torch.zeros_like(x)
+        is_special = words[:, None] == NO_WORD
+        baseline = torch.where(is_special, x, blank)
+        # A special token has to be part of some feature. It equals its baseline, so no mask removes it.
         return Cut.of(x, baseline, words.clamp_min(0))
 
-    def room(self, model: Classifier, x: Tensor) -> Room:
-        raise JobError("properties: a word can't be moved a little, so `robust` and `stable` are not for text.")
+    def natural(self, decoded: Tokens, x: Tensor, mask: Mask) -> str:
+        return self.what_is_left(decoded, mask)
 
-    def natural(self, model: Classifier, given: Tokens, x: Tensor | None, mask: Any) -> str:
-        text = given.text
-        for (start, stop), kept in reversed(list(zip(given.spans, mask, strict=False))):
-            if not kept:  # Some tokenizers count the space before a word as part of it.
-                text = text[: stop - len(text[start:stop].lstrip())] + GAP + text[stop:]
+    def describe(self, decoded: Tokens, cutting: Cutting, segments: Tensor) -> Description:
+        words = [decoded.text[start:stop].strip() for start, stop in decoded.spans]
+        return Description(text=decoded.text, features=words)
+
+    def what_is_left(self, decoded: Tokens, mask: Mask) -> str:
+        text = decoded.text
+        removed_spans = [span for span, kept in zip(decoded.spans, mask, strict=False) if not kept]
+        for start, stop in reversed(removed_spans):
+            # Some tokenizers count the space before a word as part of it.
+            word = text[start:stop].lstrip()
+            text = text[: stop - len(word)] + GAP + text[stop:]
         return text
-
-    def describe(
-        self, model: Classifier, given: Tokens, cut: Cut, row: int, trace: Record, steps: list[Record]
-    ) -> None:
-        trace |= {"text": given.text, "features": [given.text[start:stop].strip() for start, stop in given.spans]}
-        for step in steps:
-            step["text"] = self.natural(model, given, None, step["mask"])

@@ -1,18 +1,23 @@
-"""Which texts no tokenizer can be given."""
+"""Texts that no tokenizer can be given, and how a table can hold them all the same."""
 
 import re
 
 from fpray.core.work import Failure
 
+HALF_OF_A_SURROGATE_PAIR = re.compile("[\ud800-\udfff]")
 
-def unreadable(prompt: str | None) -> Failure | None:
-    if not prompt or prompt.isspace():
-        return Failure("the prompt is empty")
-    if re.search("[\ud800-\udfff]", prompt):
-        return Failure("the prompt has half of a surrogate pair, which is no character")
+
+def unreadable(text: str | None, noun: str = "prompt") -> Failure | None:
+    """Why this text can't be tokenized, or None if it can. `noun` is what the cause calls it."""
+    if not text or text.isspace():
+        return Failure(f"the {noun} is empty")
+    if HALF_OF_A_SURROGATE_PAIR.search(text):
+        return Failure(f"the {noun} has half of a surrogate pair, which is no character")
     return None
 
 
-def storable(prompt: str | None) -> str | None:
-    """Even an unreadable prompt, as a table can hold it."""
-    return prompt and prompt.encode(errors="backslashreplace").decode()
+def storable(text: str | None) -> str | None:
+    """The text with whatever UTF-8 can't hold spelt out."""
+    if text is None:
+        return None
+    return text.encode(errors="backslashreplace").decode()

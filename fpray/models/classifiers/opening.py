@@ -10,16 +10,16 @@ from torch import nn
 from fpray.core import usercode
 from fpray.core.errors import JobError
 from fpray.core.functions import locate_function, split_function
-from fpray.families.base import Workspace
-from fpray.families.features.settings import FeaturesJob
-from fpray.inputs.image.medium import Images
+from fpray.core.workspace import Workspace
+from fpray.inputs.image.medium import ImageMedium
 from fpray.inputs.image.source import holds_images, open_images
-from fpray.inputs.medium import Medium
 from fpray.inputs.memory import InMemory, as_array, as_images
+from fpray.inputs.settings import Data
 from fpray.inputs.source import Source
 from fpray.inputs.text.source import held_texts, open_texts
 from fpray.models.classifiers.architectures import ARCHITECTURES
-from fpray.models.classifiers.classifier import Classifier, Inputs, adopt_images, image_inputs, load_trained
+from fpray.models.classifiers.classifier import Classifier
+from fpray.models.classifiers.images import adopt_images, image_medium, load_trained, written_out
 from fpray.models.classifiers.settings import AnyClassifier
 from fpray.models.copying import copied
 from fpray.models.locate import CARD
@@ -28,15 +28,14 @@ FOR_IMAGES, FOR_TABLES = ("input_shape", "normalize", "fit"), ("columns", "categ
 
 
 class Opened(NamedTuple):
-    medium: type[Medium]
     model: Classifier
     source: Source
     settings: AnyClassifier
     """With what the model knows of itself written out."""
 
 
-def open_files(job: FeaturesJob, workspace: Workspace) -> Opened:
-    settings, data, folder = job.model, job.data, workspace.folder
+def open_files(settings: AnyClassifier, data: Data, workspace: Workspace) -> Opened:
+    folder = workspace.folder
     if split_function(settings.source):
         location = locate_function(settings.source, folder, "model.source")
         given, code = workspace.once(settings, lambda: usercode.build(*location, "model.source"))
@@ -53,14 +52,14 @@ def open_files(job: FeaturesJob, workspace: Workspace) -> Opened:
 
         model, revision = workspace.once(settings, lambda: hub.load(settings, folder))
         settings = replace(settings, revision=revision)
-    opener = open_images if isinstance(model.inputs, Inputs) else open_texts
+    opener = open_images if isinstance(model.medium, ImageMedium) else open_texts
     return _opened(model, workspace.once((opener, repr(data)), lambda: opener(data, folder)), settings)
 
 
 def open_objects(settings: AnyClassifier, given: Any, inputs: Any, labels: Any) -> Opened:
     if isinstance(given, tuple):
         model = _adopt((copied(given[0]), *given[1:]), settings)
-        if isinstance(model.inputs, Inputs):
+        if isinstance(model.medium, ImageMedium):
             return _opened(model, InMemory(as_images(inputs), labels), settings)
         return _opened(model, held_texts([inputs] if isinstance(inputs, str) else list(inputs), labels), settings)
     if hasattr(given, "predict_proba") or as_array(inputs).ndim == 2:
@@ -74,7 +73,7 @@ def open_objects(settings: AnyClassifier, given: Any, inputs: Any, labels: Any) 
 
 def _adopt(given: Any, settings: AnyClassifier, code: str = "") -> Classifier:
     if not isinstance(given, tuple):
-        return adopt_images(given, image_inputs(settings), settings, code)
+        return adopt_images(given, image_medium(settings), settings, code)
     from fpray.models.classifiers import hub, published, text
 
     if len(given) == 2 and isinstance(given[0], nn.Module):
@@ -89,22 +88,20 @@ def _adopt(given: Any, settings: AnyClassifier, code: str = "") -> Classifier:
 
 
 def _opened(model: Classifier, source: Source, settings: AnyClassifier) -> Opened:
-    if isinstance(model.inputs, Inputs):
+    if isinstance(model.medium, ImageMedium):
         _refuse(settings, FOR_TABLES, "images")
-        return Opened(Images, model, source, model.inputs.written_into(settings, model.classes))
-    from fpray.inputs.text.medium import Text
+        return Opened(model, source, written_out(settings, model.medium, model.classes))
 
     _refuse(settings, FOR_IMAGES + FOR_TABLES, "text")
-    return Opened(Text, model, source, replace(settings, classes=model.classes))
+    return Opened(model, source, replace(settings, classes=model.classes))
 
 
 def _table(given: Any, read: Any, settings: AnyClassifier, code: str = "") -> Opened:
-    from fpray.inputs.table.medium import Rows
     from fpray.models.classifiers.tabular import adopt_table
 
     _refuse(settings, FOR_IMAGES, "tables")
     model, table = adopt_table(given, read, settings, code)
-    return Opened(Rows, model, table, replace(settings, classes=model.classes, columns=table.layout.names))
+    return Opened(model, table, replace(settings, classes=model.classes, columns=table.layout.names))
 
 
 def _refuse(settings: AnyClassifier, keys: tuple[str, ...], title: str) -> None:

@@ -12,8 +12,10 @@ from PIL import Image
 from torch import Tensor, nn
 
 from fpray.core.errors import JobError, describe
+from fpray.inputs.image.medium import ImageMedium
 from fpray.inputs.image.settings import Normalize
-from fpray.models.classifiers.classifier import Classifier, Inputs, adopt_images
+from fpray.models.classifiers.classifier import Classifier
+from fpray.models.classifiers.images import adopt_images
 from fpray.models.classifiers.settings import ImageModel
 
 
@@ -76,21 +78,21 @@ def _adopt(
             "model.source: its preprocessing gives images of different sizes. Wrap it in `file.py:function`."
         )
     normalize = Normalize(mean=tuple(np.ravel(mean).tolist()), std=tuple(np.ravel(std).tolist()))
-    plain = Inputs(shapes.pop(), normalize=normalize)
+    plain = ImageMedium(shapes.pop(), normalize=normalize)
     for key, value in {"input_shape": plain.shape, "normalize": normalize, "fit": "own"}.items():
         if getattr(settings, key) not in (None, value):
             raise JobError(f"model.{key}: this model brings its own preprocessing. Leave this key out.")
-    inputs = replace(plain, own=partial(_unnormalized, transform, plain))
+    medium = replace(plain, preprocess=partial(_unnormalized, transform, plain))
     settings = replace(settings, classes=settings.classes or (classes and tuple(classes)))
     # The preprocessing decides results as the weights do. Its output for one picture stands for it.
-    prepared = int((inputs.pixels(transform(Image.fromarray(noise))) * 255).round().double().mean() * 10)
-    model = adopt_images(net, inputs, settings, f"{code}{prepared}")
+    prepared = int((medium.pixels(transform(Image.fromarray(noise))) * 255).round().double().mean() * 10)
+    model = adopt_images(net, medium, settings, f"{code}{prepared}")
     return replace(model, aliases=_wordnet_ids(model.classes))
 
 
-def _unnormalized(transform: Any, inputs: Inputs, picture: Image.Image) -> Tensor:
+def _unnormalized(transform: Any, medium: ImageMedium, picture: Image.Image) -> Tensor:
     # To 16 bits, so that black comes back as exactly zero and can equal a baseline.
-    return torch.round(inputs.pixels(transform(picture).double()) * 65535).div(65535).float()
+    return torch.round(medium.pixels(transform(picture).double()) * 65535).div(65535).float()
 
 
 def _wordnet_ids(classes: tuple[str, ...] | None) -> dict[str, int]:

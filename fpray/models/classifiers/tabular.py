@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from fpray.core.errors import JobError
 from fpray.core.seeds import sample_ids
 from fpray.inputs.table.layout import Layout
+from fpray.inputs.table.medium import TableMedium
 from fpray.inputs.table.source import Expected, TableSource
 from fpray.models.classifiers.classifier import Classifier, adopt
 from fpray.models.classifiers.settings import TableModel
@@ -68,10 +69,16 @@ def adopt_table(
     rows = torch.from_numpy(np.vstack([layout.typical, np.where(np.isfinite(some), some, layout.typical)]))[:, None]
     rows = rows if is_estimator else rows.to(getattr(torch, settings.dtype))
     model = adopt(
-        Estimator(given, layout) if is_estimator else Flat(given), layout, rows[:3], tuple(classes or ()) or None, code
+        Estimator(given, layout) if is_estimator else Flat(given),
+        TableMedium(layout),
+        rows[:3],
+        tuple(classes or ()) or None,
+        code,
     )
     gaps = np.flatnonzero(np.isnan(table.values).any(0)).tolist()
-    model = replace(model, inputs=replace(layout, whole=tuple(c for c in gaps if not _takes_gap(model, rows[:1], c))))
+    model = replace(
+        model, medium=TableMedium(layout, gapless=tuple(c for c in gaps if not _takes_gap(model, rows[:1], c)))
+    )
     if not is_estimator:
         return model, table
 

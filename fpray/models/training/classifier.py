@@ -6,8 +6,8 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from fpray.core.work import InputRow
+from fpray.inputs.image.medium import ImageMedium
 from fpray.models.classifiers.architectures import imagenet_vgg16, small_cnn
-from fpray.models.classifiers.classifier import Inputs
 from fpray.models.device import prepare
 from fpray.models.training.folder import folder_files
 from fpray.models.training.loop import Examples, fit, measured
@@ -24,7 +24,7 @@ def train_classifier(
     n_train: int,
     architecture: str,
     n_classes: int,
-    inputs: Inputs,
+    medium: ImageMedium,
     training: Training,
     seed: int,
 ) -> dict[str, Any]:
@@ -32,11 +32,11 @@ def train_classifier(
     prepare(device)
     torch.manual_seed(seed)
     start, rate = RECIPES[architecture]
-    net: Any = start(inputs.shape, n_classes)
+    net: Any = start(medium.shape, n_classes)
     net.to(device, memory_format=torch.channels_last)
     learns = any(parameter.requires_grad for parameter in net.features.parameters())
     frozen, learner = (None, net) if learns else (net.features, net.head)
-    train, test = (Examples(part, inputs, device, frozen) for part in (rows[:n_train], rows[n_train:]))
+    train, test = (Examples(part, medium, device, frozen) for part in (rows[:n_train], rows[n_train:]))
     fit(learner, lambda x, y: cross_entropy(learner(x), y), train, training, rate)
     card = {"architecture": architecture, "n_classes": n_classes, **measured(learner, train, test, len(rows))}
     return folder_files(net, card)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from fpray.core.errors import RunError
 from fpray.core.work import Failure, InputRow, progress
 from fpray.inputs.image.decoding import decode, readable
-from fpray.models.classifiers.classifier import Inputs
+from fpray.inputs.image.medium import ImageMedium
 from fpray.models.training.settings import Training
 
 CACHE_BYTES = 2 << 30
@@ -20,7 +20,9 @@ CACHE_BYTES = 2 << 30
 class Examples:
     """Labelled images, put through whatever doesn't learn. That is done once, as far as memory allows."""
 
-    def __init__(self, rows: Sequence[InputRow], inputs: Inputs, device: str, frozen: nn.Module | None = None) -> None:
+    def __init__(
+        self, rows: Sequence[InputRow], medium: ImageMedium, device: str, frozen: nn.Module | None = None
+    ) -> None:
         self.rows = [
             row
             for row in rows
@@ -28,7 +30,7 @@ class Examples:
         ]
         if not self.rows:
             raise RunError(f"None of {len(rows)} images has a label and can be read.")
-        self.inputs, self.device, self.frozen = inputs, device, frozen or nn.Identity()
+        self.medium, self.device, self.frozen = medium, device, frozen or nn.Identity()
         self.labels = torch.tensor([row.columns["label"] for row in self.rows])
         self.cache: dict[int, Tensor] = {}
 
@@ -40,8 +42,8 @@ class Examples:
         wanted = indices.tolist()
         fresh = {}
         if missing := [i for i in wanted if i not in self.cache]:
-            images = readable((self.rows[i].input for i in missing), self.inputs.shape, self.inputs.fit)
-            x = self.inputs.normalized(torch.from_numpy(np.stack(images)).to(self.device))
+            images = readable((self.rows[i].input for i in missing), self.medium.shape, self.medium.fit)
+            x = self.medium.normalized(torch.from_numpy(np.stack(images)).to(self.device))
             x = torch.cat([self.frozen(few) for few in x.split(32)]).cpu()
             fresh = dict(zip(missing, x, strict=True))
             if len(self.cache) * x[0].nbytes < CACHE_BYTES:
@@ -80,10 +82,10 @@ def accuracy(net: nn.Module, examples: Examples) -> float:
 def measured(net: nn.Module, train: Examples, test: Examples, n_rows: int) -> dict[str, Any]:
     """What a model's card says of its training."""
     return {
-        "input_shape": train.inputs.shape,
-        "fit": train.inputs.fit,
-        "normalize": train.inputs.normalize
-        and {k: np.ravel(v).tolist() for k, v in asdict(train.inputs.normalize).items()},
+        "input_shape": train.medium.shape,
+        "fit": train.medium.fit,
+        "normalize": train.medium.normalize
+        and {k: np.ravel(v).tolist() for k, v in asdict(train.medium.normalize).items()},
         "measured": {
             "accuracy": accuracy(net, test),
             "n_train": len(train),

@@ -79,7 +79,10 @@ def test_a_worker_keeps_its_model_through_a_sweep(ray_cluster, home, tmp_path):
     for experiment in plan(load(job(home, sweep={"explainer.hookpoint": ["layers.0", "layers.1"]}))):
         work = experiment.work([])
         bench.run(
-            Order(work.key, work.model_key, 1, reader=reader), ray.get(pack(work.load)), ray.get(pack(work.start)), []
+            Order(work.key, work.program.model_key, 1, reader=reader),
+            ray.get(pack(work.program.load)),
+            ray.get(pack(work.program.start)),
+            [],
         )
         models.append((bench.model, bench.process.sae))
     assert models[0][0] is models[1][0] and models[0][1] is not models[1][1]

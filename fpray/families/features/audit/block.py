@@ -12,7 +12,7 @@ from torch import Tensor
 from fpray.core.seeds import derive
 from fpray.core.work import InputRow, Record, Tables
 from fpray.families.features.audit import curves, pairs
-from fpray.families.features.audit.layers import Layer, row_vectors
+from fpray.families.features.audit.layers import Layer
 from fpray.families.features.audit.probes import Split, best_guesses
 from fpray.families.features.audit.rows import EXPLANATIONS
 from fpray.families.features.audit.settings import FEWEST, Audit
@@ -61,7 +61,7 @@ class Auditor:
         """Without the errors, and without a table's rows that lack a value: they have no distances."""
         inputs, twins = [], []
         for row in (row for row in rows if row.columns["prediction"] is not None):
-            if np.isfinite(given := self.traced.model.inputs.decode(row.input)).all():
+            if np.isfinite(given := self.traced.model.medium.decode(row.input)).all():
                 inputs.append(Point.of(row.columns, given))
                 if row.columns["twin_prediction"] is not None:
                     twin, _ = twin_of(self.traced, row.columns["input_id"], given)
@@ -77,15 +77,13 @@ class Block:
         self.count, points = len(inputs), inputs + twins
         self.ids = [point.input_id for point in points]
         self.classes = torch.tensor([point.prediction for point in points])
-        self.cut = auditor.traced.medium.cut(self.model, [point.given for point in points])
+        self.cut = self.model.cut([point.given for point in points], auditor.traced.cutting)
         self.masks = {name: _padded([point.masks[name] for point in points], self.cut) for name in EXPLANATIONS}
-        unit = auditor.traced.medium.room(self.model, self.cut.x).unit
-        self.unit = unit.where(unit > 0, 1)
 
     def masked(self, masks: Tensor) -> Tensor:
         """The paper's g: what these masks leave of the first points, in pixel values or in columns' deviations."""
         x = self.cut[: len(masks)].support(masks)
-        return row_vectors(self.model.inputs, x) if x.ndim == 3 else (x / self.unit).flatten(1).cpu()
+        return self.model.medium.vectors(x)
 
     def measure(self, tables: Tables) -> int:
         """Add the curves. All are measured on the same pairs, so that the theorems can be held against them."""

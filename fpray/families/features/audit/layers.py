@@ -12,7 +12,6 @@ from torch import Tensor, nn
 
 from fpray.core.errors import JobError, nearest
 from fpray.families.features.audit.settings import Audit
-from fpray.inputs.table.layout import Layout
 from fpray.models.classifiers.classifier import Classifier
 from fpray.models.classifiers.outputs import BeforeSoftmax, Logarithm
 from fpray.models.classifiers.tabular import Estimator, Flat
@@ -38,7 +37,7 @@ class Layer:
     def activations(self, model: Classifier, x: Tensor) -> Tensor:
         """(inputs, width), on the CPU. An estimator has no network: of it we know only rows and probabilities."""
         if isinstance(model.net, Estimator):
-            return row_vectors(model.inputs, x) if self.name == INPUT else model.logits(x).softmax(1).cpu()
+            return model.medium.vectors(x) if self.name == INPUT else model.logits(x).softmax(1).cpu()
         return torch.cat([self._output(model.net, batch).cpu() for batch in x.split(model.batch_size)])
 
     @torch.enable_grad()
@@ -63,17 +62,6 @@ class Layer:
         with own(net).get_submodule(self.name).register_forward_hook(lambda _, __, out: seen.append(out.clone())):
             net(x.clone())
         return seen[0].reshape(len(x), -1)
-
-
-def row_vectors(layout: Layout, x: Tensor) -> Tensor:
-    """Numbers in their columns' standard deviations, and any two categories 1 apart, whatever their codes."""
-    parts = []
-    for values, categorical, spread in zip(x[:, 0].cpu().T, layout.categorical, layout.spread, strict=True):
-        if categorical:
-            parts.append((values[:, None] == values.unique()).to(values) / 2**0.5)
-        else:
-            parts.append(values[:, None] / (spread or 1))
-    return torch.cat(parts, 1)
 
 
 def own(net: nn.Module) -> nn.Module:

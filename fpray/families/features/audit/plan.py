@@ -11,7 +11,8 @@ from torch import Tensor
 from fpray.core.errors import JobError
 from fpray.core.seeds import sample_ids
 from fpray.core.work import Failure, Record
-from fpray.families.base import Plan, Workspace
+from fpray.core.workspace import Workspace
+from fpray.families.base import Plan
 from fpray.families.features.audit import layers, lipschitz
 from fpray.families.features.audit import rows as tables
 from fpray.families.features.audit.block import Auditor
@@ -19,8 +20,7 @@ from fpray.families.features.audit.layers import Layer
 from fpray.families.features.audit.settings import FEWEST, Audit, AuditJob, Stage
 from fpray.families.features.audit.twins import Twins
 from fpray.families.features.tracer import Experiment
-from fpray.inputs.image.medium import Images
-from fpray.inputs.table.medium import Rows
+from fpray.inputs.medium import continuous
 from fpray.models.classifiers.classifier import Classifier
 
 SMALLEST_BLOCK, LARGEST_BLOCK = 200, 2000
@@ -32,8 +32,7 @@ COPIES = 8
 def plan_stages(job: AuditJob, plan: Plan, experiment: str, name: str, workspace: Workspace) -> list[Plan]:
     audit, traced = job.audit, plan.start(plan.load("cpu"))
     assert isinstance(traced, Experiment)
-    if not isinstance(traced.medium, Images | Rows):
-        raise JobError("model.source: the audit is for images and tables, as a word can't be moved a little.")
+    continuous(traced.model.medium, "model.source", "the audit is")
     if plan.n_inputs < FEWEST:
         key = "data.limit" if plan.n_inputs < len(plan.source) else "data.source"
         raise JobError(f"{key}: {plan.n_inputs} inputs are too few to audit. Give at least {FEWEST}.")
@@ -76,9 +75,9 @@ def _upon(start: Callable[[Classifier], Any], stage: Callable[[Experiment], Any]
 def _example(traced: Experiment, plan: Plan) -> Tensor:
     """A batch of two inputs, as the network receives them. The pre-flight has read one of these rows."""
     rows = plan.source.read(sample_ids(plan.n_inputs, 32, 0, "probe"))
-    decoded = (traced.model.inputs.decode(row.input) for row in rows)
+    decoded = (traced.model.medium.decode(row.input) for row in rows)
     given = next(given for given in decoded if not isinstance(given, Failure))
-    return traced.medium.cut(traced.model, [given, given]).x
+    return traced.model.cut([given, given], traced.cutting).x
 
 
 def _described(model: Classifier, x: Tensor, chosen: Sequence[Layer]) -> list[Record]:

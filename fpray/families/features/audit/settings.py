@@ -5,7 +5,8 @@ from typing import Any, Literal
 
 from fpray.core.errors import JobError
 from fpray.core.settings import Settings, setting
-from fpray.families.base import Job, Plan, Workspace
+from fpray.core.workspace import Workspace
+from fpray.families.base import Job, Plan
 from fpray.families.features.settings import FeaturesJob
 
 FEWEST = 30

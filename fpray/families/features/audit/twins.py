@@ -10,7 +10,6 @@ from fpray.core.seeds import derive, input_seed
 from fpray.core.work import Failure, InputRow, Record, Tables
 from fpray.families.features.system import Masking
 from fpray.families.features.tracer import Experiment
-from fpray.inputs.image.medium import Images
 from fpray.recursion.loop import recurse
 
 LEAST_NOISE, MOST_NOISE = 1e-3, 1e-1
@@ -21,13 +20,11 @@ def twin_of(traced: Experiment, input_id: int, given: Any) -> tuple[Any, float]:
     """A decoded input with noise wherever it differs from the baseline, and the noise's scale."""
     stream = np.random.RandomState(derive(traced.job.seed, "twin", input_id))
     noise = float(LEAST_NOISE * (MOST_NOISE / LEAST_NOISE) ** stream.random())
-    cut = traced.medium.cut(traced.model, [given])
-    room = traced.medium.room(traced.model, cut.x)
+    cut = traced.model.cut([given], traced.cutting)
+    room = traced.model.medium.room(cut.x)
     push = noise * cut.x.new_tensor(stream.standard_normal(cut.x.shape)) * room.unit
     change = ((cut.x + push).clamp(room.low, room.high) - cut.x).where(cut.x != cut.baseline, 0)
-    # An image is normalized on its way to the network, and a row is not.
-    change = change / room.unit if isinstance(traced.medium, Images) else change
-    return given + change.cpu().numpy().reshape(given.shape).astype(given.dtype), noise
+    return traced.model.medium.shifted(given, change), noise
 
 
 @dataclass(frozen=True)
@@ -38,14 +35,14 @@ class Twins:
     share: float
 
     def __call__(self, rows: Sequence[InputRow]) -> Tables:
-        model, medium, job = self.traced.model, self.traced.medium, self.traced.job
+        model, job = self.traced.model, self.traced.job
         chosen = (row for row in rows if derive(job.seed, "has a twin", row.id) < self.share * 2**32)
-        decoded = {row.id: model.inputs.decode(row.input) for row in chosen}
+        decoded = {row.id: model.medium.decode(row.input) for row in chosen}
         twins = {i: twin_of(self.traced, i, given) for i, given in decoded.items() if not isinstance(given, Failure)}
         if not twins:
             return {}
         inputs = [twin for twin, _ in twins.values()]
-        cut = medium.cut(model, inputs)
+        cut = model.cut(inputs, self.traced.cutting)
         logits = model.logits(cut.x)
         # Under its input's own seed, so that a sampling explainer differs only by what the noise does to it.
         seeds = [input_seed(job.seed, i) for i in twins]

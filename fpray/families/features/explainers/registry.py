@@ -1,7 +1,10 @@
 """Each explainer by name: batched and tuned, and as its library runs it."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
+
+import numpy as np
 
 from fpray.core.errors import JobError
 from fpray.families.features.explainers import settings as blocks
@@ -14,6 +17,8 @@ from fpray.families.features.explainers.lrp import CaptumLrp, Lrp
 from fpray.families.features.explainers.random import Random
 from fpray.families.features.explainers.shap import LibraryShap, Shap
 from fpray.families.features.explainers.shapley import KernelShap, TreeShap, suits_trees
+from fpray.inputs.table.medium import TableMedium
+from fpray.inputs.text.medium import TextMedium
 from fpray.models.classifiers.classifier import Classifier
 
 TUNED: dict[str, type[Explainer]] = {
@@ -42,6 +47,26 @@ def build(model: Classifier, settings: Any, given: Given) -> Explainer:
         return Combined(model, settings, given, [build(model, replace(part, **shared), given) for part in settings.of])
     name = settings.algorithm if getattr(settings, "algorithm", None) in ("kernel", "tree") else settings.name
     return (TUNED if settings.engine == "tuned" else REFERENCE)[name](model, settings, given)
+
+
+def with_defaults(settings: S, model: Classifier, some_inputs: Callable[[], list[Any]]) -> S:
+    """The block as a run records it. `some_inputs` gives a few stored inputs, where a default has to be tried."""
+    medium = model.medium
+    cutting = medium.with_defaults(settings.cutting, settings.grain)
+    if isinstance(medium, TextMedium) and any(isinstance(part, blocks.Lrp) for part in settings.parts):
+        raise JobError("explainer.name: for text, choose from: lime, shap, integrated-gradients, captum, random.")
+    try:
+        settings = replace(
+            settings,
+            features=cutting.features,
+            patch_size=cutting.patch_size,
+            segments=cutting.segments,
+            baseline=cutting.baseline,
+            blur_sigma=cutting.blur_sigma,
+        )
+    except ValueError as error:
+        raise JobError(f"explainer: {error}.") from None
+    return resolve(settings, model, np.stack(some_inputs()) if isinstance(medium, TableMedium) else None)
 
 
 def resolve(given: S, model: Classifier, rows: Any, features: str | None = None) -> S:

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from fpray.core.functions import split_function
 from fpray.core.settings import Settings, setting
+from fpray.inputs.cutting import Baseline, Cutting, Features, Grain
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,7 +15,7 @@ class Explaining(Settings):
     name: str
     engine: Literal["tuned", "reference"] = "tuned"
     """`reference` runs the library itself (lime, shap or captum), one input at a time."""
-    features: Literal["pixels", "patches", "superpixels", "words", "columns"] | None = None
+    features: Features | None = None
     """For images by default pixels; where features are switched off in turn, patches or superpixels."""
     patch_size: int | None = setting(None, ge=1)
     """The side of a patch. By default 4 up to 64 px, and 16 above."""
@@ -25,7 +26,7 @@ class Explaining(Settings):
     """For `keep: mass`, the share of the positive scores' sum that stays. By default 0.9."""
     max_removed: float | None = setting(None, gt=0, lt=1)
     """Section 2.1.3's depth: the largest share of the features left that one step may remove, and one at least."""
-    baseline: Literal["zero", "mean", "blur", "mask", "median"] | float | None = None
+    baseline: Baseline | None = None
     """What stands in for a removed feature. By default `zero` for images, `mask` for text and `median` for tables."""
     blur_sigma: float | None = setting(None, gt=0)
     """In pixels. By default an eighth of the shorter side."""
@@ -54,6 +55,27 @@ class Explaining(Settings):
         """Does it switch features off to score them? Then pixels are too many."""
         return False
 
+    @property
+    def grain(self) -> Grain:
+        """How fine the features are that suit it."""
+        return Grain.COARSE if self.perturbs else Grain.FINE
+
+    @property
+    def cutting(self) -> Cutting:
+        """The keys that say how an input is cut."""
+        return Cutting(
+            features=self.features,
+            patch_size=self.patch_size,
+            segments=self.segments,
+            baseline=self.baseline,
+            blur_sigma=self.blur_sigma,
+        )
+
+    @property
+    def title(self) -> str:
+        """What tables and messages call it."""
+        return self.name
+
 
 @dataclass(frozen=True, kw_only=True)
 class Lime(Explaining):
@@ -64,6 +86,10 @@ class Lime(Explaining):
     @property
     def perturbs(self) -> bool:
         return True
+
+    @property
+    def grain(self) -> Grain:
+        return Grain.SEGMENTED
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,6 +151,10 @@ class Captum(Explaining):
     def perturbs(self) -> bool:
         return self.method.startswith(("Occlusion", "Kernel", "Lime", "Feature", "Shapley"))
 
+    @property
+    def title(self) -> str:
+        return self.method
+
 
 @dataclass(frozen=True, kw_only=True)
 class Custom(Explaining):
@@ -136,6 +166,10 @@ class Custom(Explaining):
         super().__post_init__()
         if not split_function(self.source):
             raise ValueError("`source` is `file.py:function`")
+
+    @property
+    def title(self) -> str:
+        return self.source
 
 
 Single = Lime | Shap | Lrp | IntegratedGradients | Random | Captum | Custom

@@ -110,14 +110,14 @@ def suits_trees(model: Classifier, rows: NDArray[Any]) -> bool:
     net: Any = model.net
     if (
         not hasattr(net, "estimator")
-        or any(model.inputs.texts)
+        or any(net.layout.texts)
         or np.any(getattr(net.estimator(), "is_categorical_", False))
     ):
         return False
-    rows = rows[[not isinstance(model.inputs.decode(row), Failure) for row in rows]]
+    rows = rows[[not isinstance(model.medium.decode(row), Failure) for row in rows]]
     try:
         with warnings.catch_warnings(action="ignore"):
-            trees = Trees(model, model.inputs.typical[None])
+            trees = Trees(model, net.layout.typical[None])
             raw = torch.from_numpy(trees(rows).sum(1) + trees.library.expected_value).double()
     except Exception:  # shap has no single way to say that it doesn't know a model.
         return False

@@ -99,7 +99,7 @@ def named(run, view, where="true", names=tuple(KEPT)):
 def twins_of(job):
     traced = (planned := plan(load(job))[0].plan).start(planned.load("cpu"))
     return lambda input_id: twin_of(
-        traced, input_id, traced.model.inputs.decode(planned.source.read([input_id])[0].input)
+        traced, input_id, traced.model.medium.decode(planned.source.read([input_id])[0].input)
     )
 
 

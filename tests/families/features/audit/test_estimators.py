@@ -16,9 +16,9 @@ from torch import nn
 import fpray
 from fpray.core.errors import JobError
 from fpray.families.features.audit import curves, layers, lipschitz, pairs
-from fpray.families.features.audit.layers import row_vectors
 from fpray.families.features.audit.probes import Split, best_guesses
 from fpray.families.features.audit.settings import Audit
+from fpray.inputs.table.medium import TableMedium
 from fpray.inputs.table.source import Expected, held_table
 from fpray.models.classifiers.classifier import adopt
 from fpray.store.views import ANALYSIS
@@ -222,5 +222,5 @@ def test_a_wrong_combination_is_refused(block, message):
 
 def test_any_two_categories_are_equally_far_apart():
     table = held_table(pd.DataFrame({"colour": list("abcd"), "mass": [0.0, 0, 8, 8]}), None, Expected())
-    vectors = row_vectors(table.layout, torch.from_numpy(table.values)[:, None])
+    vectors = TableMedium(table.layout).vectors(torch.from_numpy(table.values)[:, None])
     assert torch.cdist(vectors, vectors)[0].tolist() == pytest.approx([0, 1, 5**0.5, 5**0.5])
