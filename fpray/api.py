@@ -1,64 +1,31 @@
 """fpray from Python. The commands are thin shells around these functions."""
 
-from collections.abc import Mapping
-from functools import lru_cache
-from math import ceil
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import pyarrow as pa
-
 from fpray.core.errors import JobError
+from fpray.core.work import Record
 from fpray.core.workspace import Workspace
-from fpray.families.base import RecursionJob
-from fpray.job import file as job_file
-from fpray.job.experiment import Experiment, plan
-from fpray.job.file import JobLike
+from fpray.families import DEFAULT_KIND, family
+from fpray.families.plans import Plan, RunPlan
+from fpray.families.settings import RecursionJob
+from fpray.job.experiment import Experiment, plan_run, plan_training
+from fpray.job.file import JobFile, JobLike, blaming, load, load_for_objects
 from fpray.job.stored import replanned
-from fpray.job.sweep import expand
-from fpray.job.validate import validate
 from fpray.results import Location, Run, Traced
 from fpray.runner import run as running
 from fpray.runner import train as training
-from fpray.runner.tabulate import Tabulator
-from fpray.runner.verify import Verified
-from fpray.runner.verify import verify as replay
-from fpray.store.manifest import Commit, Manifest
+from fpray.runner import verify as verifying
+from fpray.runner.here import trace_here, try_here
+from fpray.runner.options import Options
+from fpray.runner.resume import run_folder
+from fpray.store.manifest import Manifest
 from fpray.store.remote import open_folder
 
 __all__ = ["Run", "Traced", "audit", "check", "compare_backends", "open", "run", "trace", "train", "verify"]
 Overrides = Mapping[str, Any] | None
-
-
-def open(run: Location, *others: Location) -> Run:
-    """Open a run, finished or not, or several as one."""
-    return Run(run, *others)
-
-
-def check(job: JobLike, *, set: Overrides = None) -> list[dict[str, Any]]:
-    """Validate a job of either sort and try its models, without running. Returns its experiments."""
-    loaded = job_file.load(job, set, training=None)
-    experiments, load = plan(loaded), lru_cache(maxsize=1)(lambda digest: loads[digest](_device(None)))
-    loads = {experiment.plan.digests["model"]: experiment.plan.load for experiment in experiments}
-    with job_file.blaming(loaded.title):
-        for planned in (experiment.plan for experiment in experiments if experiment.plan.untried):
-            planned.start(load(planned.digests["model"]))
-    return [
-        {
-            "experiment": e.id,
-            "name": e.name,
-            "inputs": e.plan.n_inputs,
-            "core_seconds": e.plan.seconds and ceil(e.plan.seconds),
-        }
-        for e in experiments
-    ]
-
-
-def compare_backends(job: JobLike, *, set: Overrides = None) -> list[dict[str, Any]]:
-    """Give a job's language models the same work on transformers and on vLLM, and say whether they agree."""
-    loaded = job_file.load(job, set)
-    points, workspace = [point for point in loaded.points if isinstance(point, RecursionJob)], Workspace(loaded.folder)
-    with job_file.blaming(loaded.title):
-        return [{"name": p.name or p.kind} | row for p in points for row in p.compare_backends(workspace)]
+"""Values by dotted key, as `--set` gives them."""
 
 
 def run(
@@ -73,10 +40,8 @@ def run(
     quiet: bool = False,
 ) -> Run:
     """Run a job, given as a file or a mapping, or resume it. `set` holds overrides by dotted key."""
-    options = running.Options(workers, address, overwrite, quiet, retry_errors)
-    loaded, folder = job_file.load(job, set), running.run_folder(out)
-    running.run(plan(loaded), folder, options)
-    return Run(out)
+    options = Options(workers=workers, address=address, overwrite=overwrite, retry_errors=retry_errors, quiet=quiet)
+    return _run(load(job, set), out, options)
 
 
 def audit(
@@ -90,10 +55,14 @@ def audit(
     retry_errors: bool = False,
     quiet: bool = False,
 ) -> Run:
-    """Run a features job and audit its explanations, or resume that. What `out` holds of the job is not run again."""
-    options = running.Options(workers, address, overwrite, quiet, retry_errors)
-    loaded, folder = job_file.load(job, set, audit=True), running.run_folder(out)
-    running.run(plan(loaded), folder, options)
+    """Run a job as if it had an `audit` block, or resume that. What `out` holds of the job is not run again."""
+    options = Options(workers=workers, address=address, overwrite=overwrite, retry_errors=retry_errors, quiet=quiet)
+    return _run(load(job, set, stage="audit"), out, options)
+
+
+def _run(job: JobFile, out: Location, options: Options) -> Run:
+    folder = run_folder(out)
+    running.run(plan_run(job), folder, options)
     return Run(out)
 
 
@@ -106,11 +75,49 @@ def train(
     address: str | None = None,
     overwrite: bool = False,
     quiet: bool = False,
-) -> dict[str, dict[str, Any]]:
+) -> dict[str, Record]:
     """Train a job's models. Returns each one's card, by its folder."""
-    options = running.Options(workers, address, overwrite, quiet)
-    loaded, folder = job_file.load(job, set, training=True), open_folder(out)
-    return training.train(plan(loaded), folder, options)
+    options = Options(workers=workers, address=address, overwrite=overwrite, quiet=quiet)
+    job_file = load(job, set, training=True)
+    folder = open_folder(out)
+    return training.train(plan_training(job_file), folder, options)
+
+
+def open(run: Location, *others: Location) -> Run:
+    """Open a run, finished or not, or several as one."""
+    return Run(run, *others)
+
+
+def check(job: JobLike, *, set: Overrides = None) -> list[Record]:
+    """Validate a job of either sort and try its models, without running. Returns a row for each experiment."""
+    job_file = load(job, set, training=None)
+    experiments: Sequence[Experiment[Plan]]
+    experiments = plan_run(job_file) if isinstance(job_file.points[0], RecursionJob) else plan_training(job_file)
+    with blaming(job_file.title):
+        try_here(experiments)
+
+    rows = []
+    for experiment in experiments:
+        plan = experiment.plan
+        seconds = plan.seconds if isinstance(plan, RunPlan) else None
+        core_seconds = None if seconds is None else math.ceil(seconds)
+        rows.append(
+            {"experiment": experiment.id, "name": plan.name, "inputs": plan.n_inputs, "core_seconds": core_seconds}
+        )
+    return rows
+
+
+def compare_backends(job: JobLike, *, set: Overrides = None) -> list[Record]:
+    """Give a job's language models the same work on transformers and on vLLM, and say whether they agree."""
+    job_file = load(job, set)
+    workspace = Workspace(job_file.folder)
+    rows = []
+    with blaming(job_file.title):
+        for point in job_file.points:
+            assert isinstance(point, RecursionJob)
+            findings = family(point.kind).compare_backends(point, workspace)
+            rows += [{"name": point.name or point.kind, **finding} for finding in findings]
+    return rows
 
 
 def verify(
@@ -122,7 +129,7 @@ def verify(
     workers: int | None = None,
     address: str | None = None,
     quiet: bool = False,
-) -> Verified:
+) -> verifying.Verified:
     """Replay a seeded sample of each experiment's inputs, or with None all, against what the run has stored.
 
     The run remembers its job. If the data or the model has moved, give the `job` and its `set` again.
@@ -131,9 +138,11 @@ def verify(
         raise JobError("--sample: give 1 or more.")
     if set and job is None:
         raise JobError("--set: it changes the job that --job names, so give that too.")
-    manifest = Manifest.need(folder := open_folder(run))
-    experiments = replanned(manifest, None if job is None else job_file.load(job, set))
-    return replay(experiments, folder, manifest, sample, running.Options(workers, address, quiet=quiet))
+    options = Options(workers=workers, address=address, quiet=quiet)
+    folder = open_folder(run)
+    manifest = Manifest.need(folder)
+    experiments = replanned(manifest, None if job is None else load(job, set))
+    return verifying.verify(experiments, folder, manifest, sample, options)
 
 
 def trace(
@@ -142,7 +151,7 @@ def trace(
     explainer: str | Mapping[str, Any] | None = None,
     *,
     labels: Any = None,
-    kind: str = "features",
+    kind: str = DEFAULT_KIND,
     device: Any = None,
     set: Overrides = None,
     **settings: Any,
@@ -153,34 +162,8 @@ def trace(
     `seed` and `max_steps`; nested ones go in `set`. The caller's model is left as it is.
     """
     block = {"name": explainer} if isinstance(explainer, str) else explainer
-    raw = {"kind": kind, "data": {"source": "memory"}, "model": {"source": "memory"}, "explainer": block}
-    point, *others = expand(job_file.plain(raw | settings), job_file.plain(set or {}))
-    if others:
-        raise JobError("sweep: `trace` runs one experiment. Call it in a loop, or use `run`.")
-    job = validate(point, training=False)
+    job = load_for_objects(kind, {"explainer": block, **settings}, set)
     assert isinstance(job, RecursionJob)
-    experiment = Experiment(job.plan_in_memory(model, inputs, labels))
-    planned, tabulator = experiment.plan, Tabulator.of(experiment)
-    process = tabulator.around(planned.start, planned.load(_device(device)))
-    results = [
-        process(planned.source.read(ids)) for ids in running.shards([range(planned.n_inputs)], planned.shard_size)
-    ]
-
-    results.append(tabulator.whole(planned.tables))
-
-    done = Commit(experiment.id, [(0, planned.n_inputs)], sum(result.errors for result in results), 0, {})
-    manifest = Manifest(kind, {experiment.id: running.entry(experiment)}, tabulator.schemas, [done])
-    tables = {
-        name: pa.concat_tables([schema.empty_table(), *(r.tables[name] for r in results if name in r.tables)])
-        for name, schema in tabulator.schemas.items()
-    }
+    plan = family(job.kind).plan_objects(job, model, inputs, labels)
+    manifest, tables = trace_here(Experiment(plan), device)
     return Traced(manifest, tables)
-
-
-def _device(asked: Any) -> str:
-    import torch
-
-    device = str(asked or ("cuda" if torch.cuda.is_available() else "cpu"))
-    if device.startswith("cuda") and not torch.cuda.is_available():
-        raise JobError(f"device: torch finds no GPU for `{device}`.")
-    return device

@@ -1,1 +1,1 @@
-"""The queries that `fpray sql` runs by name."""
+"""A run as SQL: its views, and the named queries. Those here serve every family, and each family brings its own."""

@@ -5,12 +5,17 @@ import sys
 from fpray.core.errors import JobError, RunError
 from fpray.core.printable import printable
 
+EXIT_WORK_FAILED = 1
+EXIT_BAD_JOB = 2
+
 
 def main() -> None:
+    """Run the command line. fpray's own errors become one message and an exit status."""
     from fpray.cli.commands import app
 
     try:
         app(prog_name="fpray")
     except (JobError, RunError) as error:
-        print("fpray:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
-        sys.exit(2 if isinstance(error, JobError) else 1)
+        lines = [printable(line) for line in str(error).split("\n")]
+        print("fpray:", "\n".join(lines), file=sys.stderr)
+        sys.exit(EXIT_BAD_JOB if isinstance(error, JobError) else EXIT_WORK_FAILED)

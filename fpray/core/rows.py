@@ -3,7 +3,7 @@
 The Arrow schema and the manual's tables follow from those declarations, and an unknown column is an error.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Set
 from dataclasses import Field, dataclass, field, fields
 from enum import Enum, auto
 from functools import cached_property
@@ -34,6 +34,14 @@ def on_request() -> Any:
     return field(default=None, metadata={"stored": Stored.ON_REQUEST})
 
 
+def everywhere(**options: Any) -> Any:
+    """Declares a column that every run's view has, and that is NULL under another family.
+
+    So a query that reads it works on any run. `options` are those of `field`.
+    """
+    return field(metadata={"everywhere": True}, **options)
+
+
 def unstored(**options: Any) -> Any:
     """Declares a field that is of use while the row is made, and is no column. `options` are those of `field`."""
     return field(metadata={"stored": Stored.NEVER}, **options)
@@ -45,14 +53,18 @@ class Row:
 
     table: ClassVar[str]
     """The name of the table, and so of its view and its folder."""
+    in_every_run: ClassVar[bool] = False
+    """Every run has a view of the table, which is empty where the run doesn't store it."""
     replayed_by: ClassVar[str | None] = None
     """The column that tells one input's rows apart. `verify` compares the tables that name one."""
+    state: ClassVar[tuple[str, ...]] = ()
+    """The columns that the others follow from. Where several differ from a replay's, `verify` names these."""
     bulky: ClassVar[tuple[str, ...]] = ()
     """The columns that are too long to print."""
 
-    def cells(self) -> Mapping[str, Any]:
-        """Its values, by the names of their columns."""
-        return vars(self)
+    def cells(self) -> dict[str, Any]:
+        """A copy of its values, by the names of their columns."""
+        return vars(self).copy()
 
 
 def column_name(declared: Field[Any]) -> str:
@@ -65,6 +77,15 @@ def declared_columns(row_type: type[Row], stored: Stored = Stored.ALWAYS) -> Col
     annotations = get_type_hints(row_type, include_extras=True)
     chosen = [declared for declared in fields(row_type) if declared.metadata.get("stored", Stored.ALWAYS) is stored]
     return {column_name(declared): _column_type(annotations[declared.name]) for declared in chosen}
+
+
+def columns_everywhere(row_type: type[Row]) -> Columns:
+    """Those of a row's columns that every run's view has."""
+    columns = declared_columns(row_type)
+    if row_type.in_every_run:
+        return columns
+    names = [column_name(declared) for declared in fields(row_type) if declared.metadata.get("everywhere")]
+    return {name: columns[name] for name in names}
 
 
 def _column_type(annotation: Any) -> Any:
@@ -97,7 +118,7 @@ class Table:
     def columns(self) -> Columns:
         """Their types, in the order in which they are stored."""
         declared = declared_columns(self.row_type) | declared_columns(self.row_type, Stored.ON_REQUEST)
-        refuse_unknown(self.name, self.requested, declared)
+        refuse_unknown(self.name, self.requested, declared.keys())
         requested = {name: declared[name] for name in self.requested}
         return declared_columns(self.row_type) | requested | self.added
 
@@ -107,8 +128,8 @@ class Table:
         return frozenset(column_name(declared) for declared in fields(self.row_type)) | self.added.keys()
 
 
-def refuse_unknown(table: str, names: Iterable[str], known: Iterable[str]) -> None:
+def refuse_unknown(table: str, names: Iterable[str], known: Set[str]) -> None:
     """Unchecked, a misspelt column would be left out, and the right one would be NULL without a word."""
-    unknown = set(names).difference(known)
+    unknown = set(names) - known
     if unknown:
         raise UnknownColumnError(f"The table `{table}` has no column `{min(unknown)}`.")

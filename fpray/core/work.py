@@ -9,7 +9,6 @@ from fpray.core.settings import Resources
 
 Record = dict[str, Any]
 """Values by column name, where the columns are a user's or a query's. The rows that fpray stores are types."""
-Tables = dict[str, list[Record]]
 Columns = dict[str, Any]
 """Types by column name: bool, int, float, str, bytes, a list of one of these, or a type of Arrow."""
 

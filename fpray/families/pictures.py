@@ -1,39 +1,41 @@
-"""The words in which a family says what to draw. They are plain data: `report/` does the drawing.
+"""The words in which a family says what to draw. They are plain data, and `report/` does the drawing."""
 
-A family's `pictures` module has `example(query, experiment, trace, steps)` and may have
-`overview(query, experiments)` and `QUERIES`, the names and titles of the queries that its page should show.
-`CLASS` names the column that examples are sorted by, where inputs have no class.
-"""
-
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from difflib import SequenceMatcher
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from fpray.core.work import Record
 
-Query = Callable[[str], list[Record]]
-MOST_FRAMES = 10
+Piece = tuple[str, str]
+"""Some text, and its style: "", "gone" or "new"."""
 
 
 class Frame(NamedTuple):
-    content: bytes | Sequence[tuple[str, str]] | None
-    """A PNG, or pieces of text with their styles: "", "gone" or "new". None leaves a gap."""
+    """One picture or text, with its caption."""
+
+    content: bytes | Sequence[Piece] | None
+    """A PNG, or pieces of text. None leaves a gap."""
     caption: str = ""
     marked: bool = False
 
 
 class Strip(NamedTuple):
+    """Frames that belong side by side."""
+
     frames: Sequence[Frame]
     label: str = ""
 
 
 @dataclass(frozen=True)
 class Strips:
+    """A film strip, or with labels a gallery."""
+
     rows: Sequence[Strip]
 
 
 class Series(NamedTuple):
+    """One line of a chart, with an optional band from `low` to `high`."""
+
     name: str
     x: Sequence[float]
     y: Sequence[float | None]
@@ -44,92 +46,87 @@ class Series(NamedTuple):
 
 
 class Panel(NamedTuple):
+    """One chart of lines."""
+
     x_label: str
     y_label: str
     series: Sequence[Series]
     scale: str = "linear"
     """`share` runs from 0 to 1. `log` is for y, and `loglog` for both."""
     marks: Sequence[tuple[float, str]] = ()
+    """Places on the x axis, with their names."""
 
 
 @dataclass(frozen=True)
 class Lines:
+    """Charts that belong side by side."""
+
     panels: Sequence[Panel]
 
 
 @dataclass(frozen=True)
 class Bars:
+    """Stacked bars of outcomes."""
+
     shares: dict[str, dict[str, float]]
     """For each bar, its parts."""
 
 
 @dataclass(frozen=True)
 class Graph:
+    """Pictures, each of which points to its successor."""
+
     nodes: Sequence[Frame]
     successors: Sequence[int]
 
 
 @dataclass(frozen=True)
 class Listing:
+    """A query's result, to be shown as a table."""
+
     rows: Sequence[Record]
 
 
 class Figure(NamedTuple):
+    """Something to show, with the SQL that gives its numbers."""
+
     title: str
     content: Strips | Lines | Bars | Graph | Listing
     sql: str = ""
     note: str = ""
 
 
-def literal(text: str) -> str:
-    """Text, as SQL writes it."""
-    return "'" + text.replace("'", "''") + "'"
+class Queries(Protocol):
+    """All that pictures can know of a run."""
+
+    def query(self, sql: str) -> list[Record]:
+        """The rows that SQL text or a named query gives."""
+
+    def named(self, name: str, title: str, note: str = "") -> Figure:
+        """A named query's result, as a table."""
 
 
-def of(experiments: Sequence[Record]) -> str:
-    """A condition for the rows of these experiments."""
-    return f"experiment IN ({', '.join(literal(experiment['experiment']) for experiment in experiments)})"
+class StoredTrace(NamedTuple):
+    """One trace as the views hold it."""
+
+    experiment: Record
+    trace: Record
+    steps: Sequence[Record]
+    sample: Record | None = None
+    """Its row of `samples`, if the run keeps this input."""
+    full_size: bool = False
+    """It is drawn for a paper, so its images are not shrunk."""
 
 
-def series(rows: Sequence[Record], x: str, y: str, by: str = "name") -> list[Series]:
-    """One for each value of `by`, with the columns `y_low`, `y_high` and `bound` where the rows have them."""
-    groups: dict[str, list[Record]] = {}
-    for row in rows:
-        groups.setdefault(row.get(by, ""), []).append(row)
-    columns = (x, y, f"{y}_low", f"{y}_high", "bound")
-    return [Series(name, *([row[c] for row in own if c in row] for c in columns)) for name, own in groups.items()]
+@dataclass(frozen=True, kw_only=True)
+class Pictures:
+    """What a family shows of its runs, beside the figures that every run has."""
 
-
-def class_name(experiment: Record, number: int | None) -> str:
-    if number is None:
-        return "no class"
-    name = experiment["classes"][number] if experiment["classes"] else str(number)
-    # ImageNet's names are lists of synonyms.
-    if (
-        ", " in name
-        and sum(other.partition(", ")[0] == name.partition(", ")[0] for other in experiment["classes"]) == 1
-    ):
-        name = name.partition(", ")[0]
-    return f"class {name}" if name.isdecimal() else name
-
-
-def film(trace: Record, steps: Sequence[Record], frame: Callable[[Record], Frame]) -> Strips:
-    """Of a long trace, evenly spaced steps, and always the first violation and the step before it."""
-    last, violation = len(steps) - 1, trace["first_violation"]
-    shown = {round(k * last / (MOST_FRAMES - 1)) for k in range(MOST_FRAMES)}
-    shown |= set() if violation is None else {max(0, violation - 1), violation}
-    frames = []
-    for k in sorted(shown):
-        content, caption, _ = frame(steps[k])
-        flag = ": first violation" if k == violation else "" if steps[k]["holds"] is not False else ": fails"
-        frames.append(Frame(content, f"step {k}{flag}\n{caption}".strip(), k == violation))
-    return Strips([Strip(frames)])
-
-
-def changes(before: str, after: str, gap: str) -> list[tuple[str, str]]:
-    """`after`, with the parts that it has lost since `before`, and its new ones marked. `gap` separates parts."""
-    old, new, pieces = before.split(gap), after.split(gap), []
-    for kind, a, b, c, d in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
-        parts = [(new[c:d], "")] if kind == "equal" else [(old[a:b], "gone"), (new[c:d], "new")]
-        pieces += [piece for some, style in parts if some for piece in ((gap.join(some), style), (gap, ""))]
-    return pieces[:-1]
+    example: Callable[[Queries, StoredTrace], Iterable[Figure]]
+    """The figures of one trace, which is no error."""
+    overview: Callable[[Queries, Sequence[Record]], Iterable[Figure]]
+    """The figures of whole experiments, given their rows of `experiments`."""
+    class_column: str | None = None
+    """Where its inputs have no classes, the column of `traces` that examples are sorted by."""
+    text_column: str | None = None
+    """The column of `traces` that `fpray show` prints above an input's steps."""

@@ -1,6 +1,5 @@
 """From a job file and `--set` to validated settings, one for each experiment."""
 
-import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,51 +7,70 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError
-
 from fpray.core.errors import JobError
 from fpray.core.functions import split_function
-from fpray.families.base import Job
+from fpray.families.settings import Job
 from fpray.inputs.settings import NAMED
+from fpray.job.parsing import parse_yaml, plain, read_yaml
 from fpray.job.sweep import expand
 from fpray.job.validate import validate
 
 JobLike = str | PathLike[str] | Mapping[str, Any]
-MAX_BYTES, MAX_VALUES, MAX_DEPTH = 1 << 20, 100_000, 20
+KEYS_OF_PATHS = (".source", "training.test")
 
 
 @dataclass(frozen=True)
 class JobFile:
+    """A job, with its sweep expanded and each point validated."""
+
     title: str
     """What messages call it."""
     folder: Path
+    """Where its relative paths start."""
     points: list[Job]
 
 
 def load(
-    job: JobLike, overrides: Mapping[str, Any] | None = None, *, training: bool | None = False, audit: bool = False
+    job: JobLike, overrides: Mapping[str, Any] | None = None, *, training: bool | None = False, stage: str | None = None
 ) -> JobFile:
-    """`training` says which sort of job is expected. With None, the job's keys decide.
+    """Read a job, and refuse it if a key is wrong or a file is missing.
 
-    `audit` gives the default `audit` block to a job that has none.
+    `training` says which sort of job is expected. With None, the job's keys decide. `stage` names the block of a
+    later stage, which a job that lacks it gets with all its defaults.
     """
-    title, folder = ("job", Path.cwd()) if isinstance(job, Mapping) else (str(job), Path(job).absolute().parent)
+    if isinstance(job, Mapping):
+        title, folder = "job", Path.cwd()
+    else:
+        title, folder = str(job), Path(job).absolute().parent
+
     with blaming(title):
-        raw = plain(job if isinstance(job, Mapping) else _read(Path(job)))
-        if not isinstance(raw, dict):
-            raise JobError("a job is a mapping of keys, such as `kind: features`, `data:` and `model:`.")
-        given = {key: _from_here(key, value, folder) for key, value in plain(overrides or {}).items()}
-        written = [p | {"audit": {}} if audit and p.get("audit") is None else p for p in expand(raw, given)]
-        points = [validate(p, _is_training(p) if training is None else training) for p in written]
-        if len(kinds := {point.kind for point in points}) > 1:
-            raise JobError(f"kind: a job has one kind, not {' and '.join(sorted(kinds))}. Make it two jobs.")
-        for point in points:
-            point.locate(folder)
+        written = plain(job if isinstance(job, Mapping) else read_yaml(Path(job)))
+        if not isinstance(written, dict):
+            raise JobError("a job is a mapping of keys, such as `kind:`, `data:` and `model:`.")
+        changes = {key: _resolved_path(key, value, folder) for key, value in plain(overrides or {}).items()}
+
+        points = []
+        for point in expand(written, changes):
+            if stage and point.get(stage) is None:
+                point[stage] = {}
+            points.append(validate(point, _is_training(point) if training is None else training))
+
+        kinds = sorted({point.kind for point in points})
+        if len(kinds) > 1:
+            raise JobError(f"kind: a job has one kind, not {' and '.join(kinds)}. Make it two jobs.")
+        for validated in points:
+            validated.locate(folder)
     return JobFile(title, folder, points)
 
 
-def _is_training(point: dict[str, Any]) -> bool:
-    return "training" in point or ("kind" not in point and "explainer" not in point)
+def load_for_objects(kind: str, keys: Mapping[str, Any], overrides: Mapping[str, Any] | None) -> Job:
+    """The one point of a job whose model and data are in the caller's hands."""
+    in_memory = {"source": "memory"}
+    written = plain({"kind": kind, "data": in_memory, "model": in_memory, **keys})
+    points = expand(written, plain(overrides or {}))
+    if len(points) > 1:
+        raise JobError("sweep: `trace` runs one experiment. Call it in a loop, or use `run`.")
+    return validate(points[0], training=False)
 
 
 @contextmanager
@@ -65,59 +83,28 @@ def blaming(title: str) -> Iterator[None]:
 
 
 def parse_assignments(assignments: list[str]) -> dict[str, Any]:
-    """`--set KEY=VALUE`, where the value is YAML."""
-    found = {}
+    """The overrides of `--set KEY=VALUE`, where each value is YAML."""
+    overrides = {}
     for assignment in assignments:
         key, equals, value = assignment.partition("=")
         with blaming(f"--set {assignment}"):
             if not equals or not key.strip():
                 raise JobError("write KEY=VALUE, as in `--set data.limit=100`.")
-            found[key.strip()] = _parse(value)
-    return found
+            overrides[key.strip()] = parse_yaml(value)
+    return overrides
 
 
-def _read(path: Path) -> Any:
-    try:
-        with path.open("rb") as stream:
-            content = stream.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise JobError(f"the job file can't be read: {error.strerror}.") from error
-    if len(content) > MAX_BYTES:
-        raise JobError("a job file is YAML of at most 1 MB.")
-    return _parse(content)
+def _is_training(point: dict[str, Any]) -> bool:
+    """A training job may leave out its `kind` and its `training`, and has no `explainer`."""
+    return "training" in point or ("kind" not in point and "explainer" not in point)
 
 
-def _parse(text: str | bytes) -> Any:
-    try:
-        return YAML(typ="safe", pure=True).load(text)
-    except (YAMLError, ValueError, TypeError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
-        raise JobError(f"not valid YAML{f' at line {mark.line + 1}' if mark else ''}: {problem}.") from error
-
-
-def plain(value: Any) -> Any:
-    """A copy as JSON would hold it, in which YAML's aliases share nothing."""
-    count = 0
-
-    def copy(item: Any, depth: int) -> Any:
-        nonlocal count
-        if (count := count + 1) > MAX_VALUES or depth > MAX_DEPTH:
-            raise JobError(f"a job holds at most {MAX_VALUES:,} values, nested at most {MAX_DEPTH} deep.")
-        if isinstance(item, Mapping):
-            return {str(key): copy(inner, depth + 1) for key, inner in item.items()}
-        if isinstance(item, list | tuple | range):
-            return [copy(inner, depth + 1) for inner in item]
-        return json.loads(json.dumps(item, default=lambda other: getattr(other, "tolist", other.__str__)()))
-
-    return copy(value, 0)
-
-
-def _from_here(key: str, value: Any, folder: Path) -> Any:
+def _resolved_path(key: str, value: Any, folder: Path) -> Any:
     """A path typed in a shell may start at the working directory, if the job's folder has no such file."""
-    if not (key.endswith((".source", "training.test")) and isinstance(value, str)):
+    if not key.endswith(KEYS_OF_PATHS) or not isinstance(value, str):
         return value
-    name = (split_function(value) or [value])[0]
+    file_and_function = split_function(value)
+    name = file_and_function[0] if file_and_function else value
     here, there = Path(name), folder / name
     if name in NAMED or not here.exists():
         return value

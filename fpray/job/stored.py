@@ -4,30 +4,41 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fpray.core.errors import JobError
-from fpray.job.experiment import Experiment, differences, plan
-from fpray.job.file import JobFile, blaming, plain
+from fpray.families import family
+from fpray.families.plans import LaterStage, RunPlan
+from fpray.job.experiment import Experiment, fewest_differences, plan_run
+from fpray.job.file import JobFile, blaming
+from fpray.job.parsing import plain
 from fpray.job.validate import validate
 from fpray.store.manifest import Entry, Manifest
 
+TITLE = "the run's job (if its files have moved, give --job)"
 
-def replanned(manifest: Manifest, job: JobFile | None) -> list[Experiment]:
-    """Those that have results. Without `job`, the data and the model must lie where they did."""
+
+def replanned(manifest: Manifest, job: JobFile | None) -> list[Experiment[RunPlan]]:
+    """The experiments that have results. Without `job`, the data and the model must lie where they did."""
     entries = {key: entry for key, entry in manifest.recursions.items() if manifest.done(key)}
-    planned = {e.id: e for e in plan(job or _remembered(list(entries.values()))) if not e.plan.follows}
+    job = job or _remembered(manifest.kind, list(entries.values()))
+    planned = {experiment.id: experiment for experiment in plan_run(job) if not isinstance(experiment.plan, LaterStage)}
+    new_identities = [experiment.identity for key, experiment in planned.items() if key not in entries]
     for key, entry in entries.items():
-        new = [experiment.identity for other, experiment in planned.items() if other not in entries]
         if key not in planned:
-            changes = min((differences(entry.identity, identity) for identity in new), key=len, default=["it is gone"])
-            raise JobError(f"`{entry.name}` can't be replayed, as its job is no longer the same: {'; '.join(changes)}.")
+            changes = "; ".join(fewest_differences(entry.identity, new_identities)) or "it is gone"
+            raise JobError(f"`{entry.name}` can't be replayed, as its job is no longer the same: {changes}.")
     return [planned[key] for key in entries]
 
 
-def _remembered(entries: Sequence[Entry]) -> JobFile:
+def _remembered(kind: str, entries: Sequence[Entry]) -> JobFile:
     if not entries:
         raise JobError("the run has no results yet.")
-    title, folder = "the run's job (if its files have moved, give --job)", Path(entries[0].facts.get("job_folder", "."))
-    with blaming(title):
-        points = [validate(plain(entry.settings) | {"audit": None}, training=False) for entry in entries]
+    job_folder = entries[0].facts.job_folder
+    if job_folder is None:
+        raise JobError("--job: the run doesn't say where its job was, so give it.")
+
+    folder = Path(job_folder)
+    without_stages = dict.fromkeys(family(kind).staged_jobs)
+    with blaming(TITLE):
+        points = [validate(plain(entry.settings) | without_stages, training=False) for entry in entries]
         for point in points:
             point.locate(folder)
-    return JobFile(title, folder, points)
+    return JobFile(TITLE, folder, points)

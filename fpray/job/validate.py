@@ -1,47 +1,70 @@
-"""pydantic checks the settings; this words its first complaint as the key and the fix."""
+"""From one point of a job, as plain values, to its family's typed settings."""
 
 import json
-from functools import cache
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from fpray.core.errors import JobError, nearest
-from fpray.families import FAMILIES, family
-from fpray.families.base import Job
-from fpray.families.features.audit.settings import AuditJob
+from fpray.families import DEFAULT_KIND, FAMILIES, all_families, family
+from fpray.families.settings import Job
 from fpray.job.complaints import explain
 
-adapter: Any = cache(TypeAdapter)
+_adapters: dict[type[Job], TypeAdapter[Job]] = {}
+"""They are slow to make, and a sweep can have thousands of points."""
 
 
 def validate(point: dict[str, Any], training: bool) -> Job:
+    """The settings of a job for `fpray train`, or else of one for `fpray run`. A wrong key is refused."""
     point = _without_nulls(point)
-    kind = point.get("kind", "features" if training else None)
-    if kind is None and "training" not in point:
-        raise JobError(f"kind: this key is required. Choose from: {', '.join(FAMILIES)}.")
     if "training" in point and not training:
         raise JobError("training: this is a job for `fpray train`.")
     if "explainer" in point and training:
         raise JobError("explainer: this is a job for `fpray run`.")
-    if not isinstance(kind, str) or kind not in FAMILIES:
-        raise JobError(f"kind: there is no kind `{kind}`. {nearest(str(kind), FAMILIES)}")
-    settings = family(kind).training if training else family(kind).job
-    if settings is None:
-        raise JobError(f"kind: there is nothing to train for `{kind}`.")
-    if "audit" in point and not training:
-        if not issubclass(AuditJob, settings):
-            raise JobError(f"kind: only a `features` job can be audited, and this is a `{kind}` job.")
-        settings = AuditJob
+    kind = _kind(point, training)
+    job_type = _training_type(kind) if training else _run_type(kind, point)
+
+    if job_type not in _adapters:
+        _adapters[job_type] = TypeAdapter(job_type)
+    in_full = job_type.spelt_out(point) | {"kind": kind}
     try:
         # Strict, or `limit: true` would mean one input.
-        return adapter(settings).validate_json(json.dumps(settings.spelt_out(point) | {"kind": kind}), strict=True)
+        return _adapters[job_type].validate_json(json.dumps(in_full), strict=True)
     except ValidationError as error:
-        raise JobError(explain(settings, error.errors())) from None
+        raise JobError(explain(job_type, error.errors())) from None
+
+
+def _kind(point: dict[str, Any], training: bool) -> str:
+    if "kind" not in point and not training:
+        raise JobError(f"kind: this key is required. Choose from: {', '.join(FAMILIES)}.")
+    kind = point.get("kind", DEFAULT_KIND)
+    if not isinstance(kind, str) or kind not in FAMILIES:
+        raise JobError(f"kind: there is no kind `{kind}`. {nearest(str(kind), FAMILIES)}")
+    return kind
+
+
+def _training_type(kind: str) -> type[Job]:
+    job_type = family(kind).training_job
+    if job_type is None:
+        raise JobError(f"kind: there is nothing to train for `{kind}`.")
+    return job_type
+
+
+def _run_type(kind: str, point: dict[str, Any]) -> type[Job]:
+    for block, job_type in family(kind).staged_jobs.items():
+        if block in point:
+            return job_type
+    for other_kind, other_family in all_families().items():
+        for block in other_family.staged_jobs:
+            if block in point:
+                raise JobError(f"kind: only a `{other_kind}` job takes `{block}`, and this is a `{kind}` job.")
+    return family(kind).job
 
 
 def _without_nulls(tree: Any) -> Any:
     """`null` takes a key out, which is how a case or `--set` gets a default back."""
     if isinstance(tree, list):
-        return list(map(_without_nulls, tree))
-    return {k: _without_nulls(v) for k, v in tree.items() if v is not None} if isinstance(tree, dict) else tree
+        return [_without_nulls(item) for item in tree]
+    if isinstance(tree, dict):
+        return {key: _without_nulls(value) for key, value in tree.items() if value is not None}
+    return tree

@@ -12,6 +12,8 @@ State = TypeVar("State")
 
 
 class Outcome(StrEnum):
+    """How a recursion ended."""
+
     FIXED_POINT = "fixed_point"
     UNCHANGED = "unchanged"
     EMPTY = "empty"
@@ -47,6 +49,8 @@ class System(ABC, Generic[State]):
 
 @dataclass
 class Trace(Generic[State]):
+    """The states that one input went through, and how that ended."""
+
     path: list[State]
     """The input, then every new state. A state that comes back is not listed again."""
     outcome: Outcome = Outcome.STEP_LIMIT
@@ -69,7 +73,12 @@ def recurse(system: System[State], starts: Sequence[State], max_steps: int) -> l
         if not running:
             break
         states = system.step(running, [traces[row].path[-1] for row in running])
-        running = [r for r, state in zip(running, states, strict=True) if _extend(system, traces[r], state)]
+        still_running = []
+        for row, state in zip(running, states, strict=True):
+            goes_on = _extend(system, traces[row], state)
+            if goes_on:
+                still_running.append(row)
+        running = still_running
     return traces
 
 
@@ -77,17 +86,18 @@ def _extend(system: System[State], trace: Trace[State], state: State | Failure) 
     """Add a state to a trace, and say whether the trace goes on."""
     path = trace.path
     if isinstance(state, Failure):
-        trace.outcome, trace.error = Outcome.ERROR, f"step {len(path)}: {state.cause}"
+        trace.outcome = Outcome.ERROR
+        trace.error = f"step {len(path)}: {state.cause}"
         return False
 
     path.append(state)
     if trace.diverged_step is None and system.diverged(path):
-        trace.outcome, trace.diverged_step = Outcome.DIVERGED, trace.n_steps
+        trace.outcome = Outcome.DIVERGED
+        trace.diverged_step = trace.n_steps
     if trace.diverged_step is not None:
         return system.follow(path)
 
-    last = trace.n_steps
-    trace.period = next((p for p in range(1, last + 1) if system.returned(path, last - p)), None)
+    trace.period = _period(system, path)
     if trace.period is None:
         return True
 
@@ -96,6 +106,17 @@ def _extend(system: System[State], trace: Trace[State], state: State | Failure) 
         trace.outcome = Outcome.CYCLE
     elif system.empty(path[-1]):
         trace.outcome = Outcome.EMPTY
+    elif trace.n_steps == 0:
+        trace.outcome = Outcome.UNCHANGED
     else:
-        trace.outcome = Outcome.FIXED_POINT if trace.n_steps else Outcome.UNCHANGED
+        trace.outcome = Outcome.FIXED_POINT
     return False
+
+
+def _period(system: System[State], path: Sequence[State]) -> int | None:
+    """How many steps ago the path was last where it is now. None if it has not been there."""
+    last = len(path) - 1
+    for period in range(1, last + 1):
+        if system.returned(path, last - period):
+            return period
+    return None

@@ -2,75 +2,87 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, ClassVar, Literal
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from fpray.core.errors import JobError
-from fpray.core.functions import locate_function, split_function
+from fpray.core.functions import split_function
+from fpray.core.rows import Table
 from fpray.core.settings import Settings, setting
-from fpray.core.work import Columns, Record
+from fpray.core.work import Record
+from fpray.recursion.rows import ClassifierStep, StepRow
+
+StepT = TypeVar("StepT", bound=StepRow, contravariant=True)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Property(Settings):
+class Property(Settings, Generic[StepT]):
+    """An item of a job's `properties`, which can be tested on steps of one type."""
+
     name: str
-    observes: ClassVar[Columns] = {}
-    """The columns of `steps` that it is judged by, where those are not always there."""
+    observes: ClassVar[tuple[str, ...]] = ()
+    """The columns of `steps` that it is judged by, and that are stored on request."""
     needs_label: ClassVar[bool] = False
 
     @property
     def column(self) -> str:
+        """The column of `steps` that holds its result."""
         return f"holds_{self.name.replace('-', '_')}"
 
-    def holds(self, step: Record, first: Record) -> bool:
-        """From what was observed of a state, and of the trace's first. Both have a prediction."""
+    def holds(self, step: StepT, first: StepT) -> bool:
+        """Is it true of this step, in the trace that begins with `first`? The step has a prediction."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True, kw_only=True)
-class SamePrediction(Property):
+class SamePrediction(Property[StepRow]):
+    """The prediction is still step 0's."""
+
     name: Literal["same-prediction"] = "same-prediction"
 
-    def holds(self, step: Record, first: Record) -> bool:
-        return step["prediction"] == first["prediction"]
+    def holds(self, step: StepRow, first: StepRow) -> bool:
+        return step.prediction == first.prediction
 
 
 @dataclass(frozen=True, kw_only=True)
-class CorrectLabel(Property):
+class CorrectLabel(Property[ClassifierStep]):
+    """The prediction is the label."""
+
     name: Literal["correct-label"]
     needs_label = True
 
-    def holds(self, step: Record, first: Record) -> bool:
-        return step["prediction"] == step["label"]
+    def holds(self, step: ClassifierStep, first: ClassifierStep) -> bool:
+        return step.prediction == step.label
 
 
 @dataclass(frozen=True, kw_only=True)
-class LabelInTopK(Property):
+class LabelInTopK(Property[ClassifierStep]):
+    """The label is among the `k` likeliest classes."""
+
     name: Literal["label-in-top-k"]
     k: int = setting(5, ge=1)
-    observes: ClassVar[Columns] = {"label_rank": int}
+    observes = ("label_rank",)
     needs_label = True
 
-    def holds(self, step: Record, first: Record) -> bool:
-        return step["label_rank"] <= self.k
+    def holds(self, step: ClassifierStep, first: ClassifierStep) -> bool:
+        return step.label_rank is not None and step.label_rank <= self.k
 
 
 @dataclass(frozen=True, kw_only=True)
-class Confidence(Property):
+class Confidence(Property[ClassifierStep]):
+    """Step 0's class has a probability of `at_least` or more."""
+
     name: Literal["confidence"]
     at_least: float = setting(gt=0, le=1)
-    """The probability of step 0's class."""
-    observes: ClassVar[Columns] = {"confidence": float}
+    observes = ("confidence",)
 
-    def holds(self, step: Record, first: Record) -> bool:
-        return step["confidence"] >= self.at_least
+    def holds(self, step: ClassifierStep, first: ClassifierStep) -> bool:
+        return step.confidence is not None and step.confidence >= self.at_least
 
 
 @dataclass(frozen=True, kw_only=True)
-class Custom(Property):
+class CustomProperty(Property[StepRow]):
+    """The user's own function, as a job names it. It can be tested once it is a `FetchedProperty`."""
+
     name: Literal["custom"]
     source: str = setting(identity=False)
     """`file.py:function`, which takes a step and the trace's first."""
@@ -81,77 +93,47 @@ class Custom(Property):
 
     @property
     def column(self) -> str:
-        return f"holds_{self.source.rpartition(':')[2].lower()}"
+        function_name = self.source.rpartition(":")[2]
+        return f"holds_{function_name.lower()}"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fetched(Custom):
+class FetchedProperty(CustomProperty):
+    """The user's own function, loaded. It gets each step as a dictionary."""
+
     function: Callable[[Record, Record], Any]
 
-    def holds(self, step: Record, first: Record) -> bool:
-        found = self.function(dict(step), dict(first))
-        if not isinstance(result := found.item() if getattr(found, "ndim", None) == 0 else found, bool):
-            raise JobError(f"properties: {self.source} must return True or False, not a {type(result).__name__}.")
-        return result
+    def holds(self, step: StepRow, first: StepRow) -> bool:
+        answer = self.function(step.cells(), first.cells())
+        is_scalar_of_numpy_or_torch = getattr(answer, "ndim", None) == 0
+        if is_scalar_of_numpy_or_torch:
+            answer = answer.item()
+        if not isinstance(answer, bool):
+            raise JobError(f"properties: {self.source} must return True or False, not a {type(answer).__name__}.")
+        return answer
 
 
-OfClassifiers = SamePrediction | CorrectLabel | LabelInTopK | Confidence | Custom
+OfClassifiers = SamePrediction | CorrectLabel | LabelInTopK | Confidence | CustomProperty
 
 
-def check_distinct(properties: Sequence[Property]) -> None:
-    if not properties or len({found.column for found in properties}) < len(properties):
+def check_distinct(properties: Sequence[Property[Any]]) -> None:
+    """Refuse a job's list unless it has a property, and no two that would share a column."""
+    columns = {wanted.column for wanted in properties}
+    if not properties or len(columns) < len(properties):
         raise ValueError("properties: list one or more, and each once")
 
 
-def check_labels(properties: Sequence[Property], unlabelled: int | None, n_classes: int) -> None:
-    """`unlabelled` is an input that has no label, if there is one."""
-    for found in properties:
-        if found.needs_label and unlabelled is not None:
-            raise JobError(f"properties: `{found.name}` needs labels, and input {unlabelled} has none.")
-        if isinstance(found, LabelInTopK) and found.k >= n_classes:
-            raise JobError(f"properties: with {n_classes} classes, every label is in the top {found.k}. Lower `k`.")
+def steps_table(row_type: type[StepT], properties: Sequence[Property[StepT]], requested: Sequence[str] = ()) -> Table:
+    """The table of such steps, with the columns that these properties observe, and one for the result of each."""
+    observed = [column for wanted in properties for column in wanted.observes]
+    results = {wanted.column: bool for wanted in properties}
+    return Table(row_type, requested=(*requested, *observed), added=results)
 
 
-def fetch(properties: Sequence[Property], folder: Path) -> tuple[list[Property], dict[str, str]]:
-    """The properties with the user's functions loaded, and the digests of their code."""
-    from fpray.core import usercode
-
-    ready, digests = list(properties), {}
-    for i, found in enumerate(properties):
-        if isinstance(found, Custom):
-            built = usercode.fetch(*locate_function(found.source, folder, "properties"), "properties")
-            ready[i] = Fetched(name="custom", source=found.source, function=built.value)
-            digests[f"code of `{found.column}`"] = built.digest
-    return ready, digests
-
-
-def columns_of(properties: Sequence[Property]) -> Columns:
-    observed = {name: kind for found in properties for name, kind in found.observes.items()}
-    return observed | {found.column: bool for found in properties}
-
-
-def classified(logits: NDArray[Any], targets: Sequence[int], labels: Sequence[int | None]) -> list[Record]:
-    """What the properties of classifiers need to know of each state, from (states, classes)."""
-    logits, rows = logits.astype(np.float64), np.arange(len(logits))
-    with np.errstate(invalid="ignore"):
-        odds = np.exp(logits - logits.max(1, keepdims=True))
-    confidence = odds[rows, targets] / odds.sum(1)
-    # A tie falls as it does for the prediction, so rank 1 means that the label is predicted.
-    own = np.array([label or 0 for label in labels])
-    level, earlier = logits[rows, own, None], np.arange(logits.shape[1]) < own[:, None]
-    ranks = 1 + ((logits > level) | ((logits == level) & earlier)).sum(1)
-    columns = (np.isfinite(logits).all(1), logits.argmax(1), confidence, ranks)
-    return [
-        {"prediction": top, "confidence": p, "label": label, "label_rank": None if label is None else rank}
-        if finite
-        else {"prediction": None}
-        for label, finite, top, p, rank in zip(labels, *(column.tolist() for column in columns), strict=True)
-    ]
-
-
-def test(properties: Sequence[Property], steps: Sequence[Record], first: Record | None = None) -> None:
-    """Add each property's result, and `holds` for all together. A state with no prediction never holds."""
-    first, named = first or steps[0], [(found.column, found.holds) for found in properties]
+def apply_properties(properties: Sequence[Property[StepT]], steps: Sequence[StepT], first: StepT) -> None:
+    """Give each step each property's result, and `holds` for all together. A step with no prediction never holds."""
+    by_column = {wanted.column: wanted for wanted in properties}
     for step in steps:
-        results = {column: step["prediction"] is not None and holds(step, first) for column, holds in named}
-        step.update(results, holds=all(results.values()))
+        has_prediction = step.prediction is not None
+        step.results = {column: has_prediction and wanted.holds(step, first) for column, wanted in by_column.items()}
+        step.holds = all(step.results.values())

@@ -1,172 +1,117 @@
-"""Run or resume a job: work out what its folder lacks, and commit that as it comes in."""
+"""Run or resume a job: send what its folder lacks to the cluster, and commit the results as they come in."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from os import PathLike
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
+from fpray.cluster.events import Done, Failed, Waiting
 from fpray.cluster.start import connected
-from fpray.core.errors import JobError, RunError
+from fpray.core.errors import RunError
 from fpray.core.work import Work
-from fpray.families.base import RecursionJob
-from fpray.job.experiment import Experiment, differences
+from fpray.families.plans import RunPlan
+from fpray.families.settings import RecursionJob
+from fpray.job.experiment import Experiment
+from fpray.runner.options import Options
 from fpray.runner.progress import Meter
-from fpray.runner.stored import Shuffled
-from fpray.runner.tabulate import Tabulator
+from fpray.runner.resume import resume
+from fpray.runner.shards import cores_for, shards
+from fpray.runner.stages import ShuffledResults, in_rounds, reads_results
+from fpray.runner.tabulate import Tabulator, tabulator_for
 from fpray.store.folder import Folder
-from fpray.store.manifest import MANIFEST, Entry, Manifest
-from fpray.store.remote import open_folder
-from fpray.store.schema import union
+from fpray.store.manifest import Manifest
 from fpray.store.writer import Writer
 
+if TYPE_CHECKING:
+    from fpray.cluster.scheduler import Scheduler
 
-@dataclass(frozen=True)
-class Options:
-    """How to run. None of it changes a result."""
-
-    workers: int | None = None
-    address: str | None = None
-    overwrite: bool = False
-    quiet: bool = False
-    retry_errors: bool = False
-
-    def __post_init__(self) -> None:
-        if self.workers is not None and self.workers < 1:
-            raise JobError("--workers: give 1 or more.")
+SECONDS_PER_MINUTE = 60
+HOPELESS_ERRORS = 100
+"""An experiment that has given this many errors, and nothing else, is not run to its end."""
 
 
-def entry(experiment: Experiment) -> Entry:
-    plan = experiment.plan
-    facts = plan.facts | ({"job_folder": str(experiment.folder)} if experiment.folder else {})
-    return Entry(experiment.name, plan.n_inputs, experiment.identity, experiment.settings, facts, plan.probe)
-
-
-def run_folder(out: str | PathLike[str]) -> Folder:
-    """A folder that is a run already, or that nobody else uses."""
-    folder = open_folder(out)
-    if (held := folder.sizes()) and MANIFEST not in held:
-        raise JobError(f"--out: {folder} holds other files, such as {min(held)}. Choose a new or empty folder.")
-    return folder
-
-
-def run(experiments: Sequence[Experiment], folder: Folder, options: Options) -> None:
-    kind, meter = experiments[0].plan.settings.kind, Meter(options.quiet)
-    tabulators = {experiment.id: Tabulator.of(experiment) for experiment in experiments}
-    tables = dict.fromkeys(name for tabulator in tabulators.values() for name in tabulator.schemas)
-    schemas = {name: union(t.schemas[name] for t in tabulators.values() if name in t.schemas) for name in tables}
+def run(experiments: Sequence[Experiment[RunPlan]], folder: Folder, options: Options) -> None:
+    """Finish these experiments in this folder. Too many errors fail the run, but what is committed stays."""
+    meter = Meter(options.quiet)
     with folder.locked():
-        writer = Writer(folder, Manifest.read(folder) or Manifest(kind))
-        if not options.overwrite:
-            _refuse_changes(writer.manifest, experiments, folder)
-        for file in writer.adopt(kind, {experiment.id: entry(experiment) for experiment in experiments}, schemas):
-            meter.say(f"{folder}/{file} is damaged or missing. Its inputs will run again.")
-        if options.retry_errors:
-            writer.forget_errors("traces")
-        writer.forget(_outdated(experiments, writer.manifest))
-        for experiment in experiments:
-            held = {table for commit in writer.manifest.of(experiment.id) for table in commit.parts}
-            if not held.issuperset(experiment.plan.tables):
-                writer.add(experiment.id, tabulators[experiment.id].whole(experiment.plan.tables), None)
-        writer.flush()
-        if unfinished := [experiment for experiment in experiments if writer.manifest.missing(experiment.id)]:
-            _execute(unfinished, tabulators, writer, options, meter)
+        writer = resume(experiments, folder, options, meter)
+        unfinished = [experiment for experiment in experiments if writer.manifest.missing(experiment.id)]
+        if unfinished:
+            _finish(unfinished, writer, options, meter)
         else:
             meter.say(f"{folder} is finished: nothing to do.")
-    _refuse_errors(writer.manifest, experiments, folder)
+    for experiment in experiments:
+        _refuse_errors(experiment, writer)
 
 
-def _outdated(experiments: Sequence[Experiment], manifest: Manifest) -> list[str]:
-    """The sequels that read results which are about to change."""
-    changing = {e.plan.follows or e.id for e in experiments if not e.plan.reads and manifest.missing(e.id)}
-    return [e.id for e in experiments if e.plan.reads and e.plan.follows in changing]
-
-
-def _execute(
-    experiments: Sequence[Experiment], tabulators: dict[str, Tabulator], writer: Writer, options: Options, meter: Meter
-) -> None:
+def _finish(experiments: Sequence[Experiment[RunPlan]], writer: Writer, options: Options, meter: Meter) -> None:
     for experiment in experiments:
         meter.add(experiment.id, experiment.name, writer.manifest.done(experiment.id), experiment.plan.n_inputs)
-    if (seconds := _seconds_left(experiments, writer.manifest)) > 60:
-        meter.say(f"This is roughly {seconds / 60:,.0f} minutes of work for one core of this machine.")
+    minutes = sum(_seconds_left(experiment, writer.manifest) for experiment in experiments) / SECONDS_PER_MINUTE
+    if minutes > 1:
+        meter.say(f"This is roughly {minutes:,.0f} minutes of work for one core of this machine.")
+
     with connected(options.address, cores_for(experiments, options)) as embedded, meter:
-        from fpray.cluster.scheduler import Done, Failed, Scheduler, Waiting
+        # Ray reads its environment when it is imported, and `connected` has only now set that.
+        from fpray.cluster.scheduler import Scheduler
 
         scheduler = Scheduler(options.workers, embedded)
-        first, second = [e for e in experiments if not e.plan.reads], [e for e in experiments if e.plan.reads]
-        for stage in filter(None, (first, second)):
-            works = [_work(experiment, tabulators[experiment.id], writer) for experiment in stage]
+        for one_round in in_rounds(experiments):
             try:
-                for event in scheduler.execute(works):
-                    if isinstance(event, Done):
-                        writer.add(event.key, event.result, event.ran_on)
-                        meter.advance(event.key, len(event.ids))
-                    elif isinstance(event, Failed):
-                        writer.add(event.key, tabulators[event.key].failure(event.row, event.cause), None)
-                        meter.advance(event.key, 1)
-                    elif isinstance(event, Waiting):
-                        meter.say(event.message)
-                    if writer.due:
-                        writer.flush()
-                        _stop_if_hopeless(writer.manifest, stage, writer.folder)
+                _commit_as_they_come(one_round, scheduler, writer, meter)
             finally:
                 writer.flush()
 
 
-def _work(experiment: Experiment, tabulator: Tabulator, writer: Writer) -> Work:
-    key, plan, manifest = experiment.id, experiment.plan, writer.manifest
-    work = experiment.work(shards(manifest.missing(key), plan.shard_size))
-    work = replace(
-        work,
-        program=replace(work.program, start=partial(tabulator.around, plan.start)),
-        proven=manifest.done(key) > manifest.errors(key),
-    )
-    return replace(work, reader=Shuffled.of(plan, writer.folder, manifest), splittable=False) if plan.reads else work
+def _commit_as_they_come(
+    experiments: Sequence[Experiment[RunPlan]], scheduler: "Scheduler", writer: Writer, meter: Meter
+) -> None:
+    tabulators = {experiment.id: tabulator_for(experiment) for experiment in experiments}
+    works = [_work(experiment, tabulators[experiment.id], writer) for experiment in experiments]
+    for event in scheduler.execute(works):
+        if isinstance(event, Done):
+            writer.add(event.key, event.result, event.ran_on)
+            meter.advance(event.key, len(event.ids))
+        elif isinstance(event, Failed):
+            writer.add(event.key, tabulators[event.key].of_failure(event.row, event.cause), None)
+            meter.advance(event.key, 1)
+        elif isinstance(event, Waiting):
+            meter.say(event.message)
+        if writer.due:
+            writer.flush()
+            _stop_if_hopeless(experiments, writer)
 
 
-def _seconds_left(experiments: Sequence[Experiment], manifest: Manifest) -> float:
-    return sum((e.plan.seconds or 0) * (1 - manifest.done(e.id) / e.plan.n_inputs) for e in experiments)
+def _work(experiment: Experiment[RunPlan], tabulator: Tabulator, writer: Writer) -> Work:
+    plan = experiment.plan
+    manifest = writer.manifest
+    work = experiment.work(shards(manifest.missing(experiment.id), plan.shard_size))
+    has_succeeded_before = manifest.done(experiment.id) > manifest.errors(experiment.id)
+    work = replace(work, program=tabulator.around(plan.program), proven=has_succeeded_before)
+    if reads_results(plan):
+        return replace(work, reader=ShuffledResults.of(plan, writer.folder, manifest), splittable=False)
+    return work
 
 
-def cores_for(experiments: Sequence[Experiment], options: Options) -> int | None:
-    """For an embedded Ray. A pool shares the machine's cores out by itself."""
-    if experiments[0].plan.pooled or not options.workers:
-        return None
-    return options.workers * max(experiment.plan.settings.resources.cpus or 1 for experiment in experiments)
+def _seconds_left(experiment: Experiment[RunPlan], manifest: Manifest) -> float:
+    share_left = 1 - manifest.done(experiment.id) / experiment.plan.n_inputs
+    return (experiment.plan.seconds or 0) * share_left
 
 
-def shards(gaps: list[range], size: int) -> Iterator[range]:
-    """Cut at multiples of `size`, so that a resumed run makes the batches that a whole one would."""
-    for gap in gaps:
-        for start in range(gap.start - gap.start % size, gap.stop, size):
-            yield range(max(start, gap.start), min(start + size, gap.stop))
-
-
-def _refuse_changes(manifest: Manifest, experiments: Sequence[Experiment], folder: Folder) -> None:
-    entries = {experiment.id: entry(experiment) for experiment in experiments}
-    new = [found.identity for key, found in entries.items() if key not in manifest.experiments]
-    for key, old in manifest.experiments.items():
-        if not manifest.done(key) or (key in entries and old.behaves_like(entries[key])):
-            continue
-        changes = min((differences(old.identity, identity) for identity in new), key=len, default=[])
-        changes = ["the model's outputs changed"] if key in entries else changes
-        what = f"would change `{old.name}`: {'; '.join(changes)}" if changes else f"would drop `{old.name}`"
-        raise JobError(
-            f"--out: {folder} holds other results. This job {what}. "
-            "Choose another folder, or give --overwrite to delete the experiments that this job doesn't have."
-        )
-
-
-def _stop_if_hopeless(manifest: Manifest, experiments: Sequence[Experiment], folder: Folder) -> None:
-    """Don't go on with an experiment that has failed already, and has given nothing but errors."""
-    _refuse_errors(manifest, [e for e in experiments if manifest.errors(e.id) == manifest.done(e.id) >= 100], folder)
-
-
-def _refuse_errors(manifest: Manifest, experiments: Sequence[Experiment], folder: Folder) -> None:
+def _stop_if_hopeless(experiments: Sequence[Experiment[RunPlan]], writer: Writer) -> None:
     for experiment in experiments:
-        job, errors, inputs = (experiment.plan.settings, manifest.errors(experiment.id), experiment.plan.n_inputs)
-        if isinstance(job, RecursionJob) and errors / inputs > job.max_errors:
-            raise RunError(
-                f"{errors:,} of the {inputs:,} inputs of `{experiment.name}` are errors, more than max_errors "
-                f"({job.max_errors:g}). All results are kept; --retry-errors tries those again. "
-                f"For the causes: fpray sql {folder} errors"
-            )
+        errors = writer.manifest.errors(experiment.id)
+        if errors >= HOPELESS_ERRORS and errors == writer.manifest.done(experiment.id):
+            _refuse_errors(experiment, writer)
+
+
+def _refuse_errors(experiment: Experiment[RunPlan], writer: Writer) -> None:
+    """Fail if more of the experiment's inputs are errors than its job allows."""
+    job = experiment.plan.settings
+    errors = writer.manifest.errors(experiment.id)
+    inputs = experiment.plan.n_inputs
+    if isinstance(job, RecursionJob) and errors / inputs > job.max_errors:
+        raise RunError(
+            f"{errors:,} of the {inputs:,} inputs of `{experiment.name}` are errors, more than max_errors "
+            f"({job.max_errors:g}). All results are kept; --retry-errors tries those again. "
+            f"For the causes: fpray sql {writer.folder} errors"
+        )

@@ -1,95 +1,153 @@
-"""From a family's records to an experiment's Arrow tables."""
+"""From a family's typed rows to an experiment's Arrow tables."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from fpray.core.work import Columns, InputRow, Tables
-from fpray.families.features.audit.rows import MEASURED, TWINS
+from fpray.analysis.connection import shared_columns
+from fpray.analysis.rows import ExperimentRow
+from fpray.core.rows import Row, Table, UnknownColumnError, declared_columns, refuse_unknown
+from fpray.core.work import Columns, InputRow, Program, Record
+from fpray.families.plans import LaterStage, RunPlan
 from fpray.job.experiment import Experiment
-from fpray.recursion.verdict import CHECKS, CONTROLS, STEPS, TRACES, error_row
-from fpray.store.manifest import EXPERIMENTS
-from fpray.store.schema import schema_of
+from fpray.recursion.rows import ControlRow, StepRow, TraceRow
+from fpray.store.schema import stored_schema
 from fpray.store.writer import Result
 
-KEYS: Columns = {"experiment": str, "input_id": int}
-EXPECTED = {
-    "traces": schema_of(TRACES | {"segments": list[int], "cut_off": bool}),
-    "controls": schema_of(TRACES | CONTROLS),
-    "checks": schema_of(KEYS | CHECKS),
-    **{name: schema_of({"experiment": str} | columns) for name, columns in (TWINS | MEASURED).items()},
-}
-"""What the named queries ask of any run, whatever its family or release."""
+WITH_DATA_COLUMNS = (TraceRow.table, ControlRow.table)
+
+
+class Destination(NamedTuple):
+    """One table that rows can go to."""
+
+    schema: pa.Schema
+    known_cells: frozenset[str]
 
 
 @dataclass(frozen=True)
 class Tabulator:
-    experiment: str
-    schemas: dict[str, pa.Schema]
-    renamed: dict[str, str]
+    """Files rows under one experiment. As it stands it serves a later stage, whose rows may be of any inputs."""
+
+    experiment_id: str
+    destinations: dict[str, Destination]
+
+    @property
+    def schemas(self) -> dict[str, pa.Schema]:
+        return {name: destination.schema for name, destination in self.destinations.items()}
+
+    def of_shard(self, shard: Sequence[InputRow], rows: Iterable[Row]) -> Result:
+        """What can be committed for a shard, from the rows that the plan's program gave for it."""
+        return Result(_ids(shard), self._arrow(self._cells(rows)), errors=0)
+
+    def of_failure(self, failed: InputRow, cause: str) -> Result:
+        """What can be committed for an input that no worker survived. Each table that has an `error` says so."""
+        noting = [name for name, destination in self.destinations.items() if "error" in destination.schema.names]
+        cells = {name: [{"input_id": failed.id, "error": cause}] for name in noting}
+        return Result(_ids([failed]), self._arrow(cells), errors=0)
+
+    def of_experiment(self, rows: Iterable[Row]) -> Result:
+        """What can be committed of the rows that belong to no input."""
+        return Result(range(0), self._arrow(self._cells(rows)), errors=0)
+
+    def around(self, program: Program) -> Program:
+        """The program that gives Arrow tables, so that the workers make them, and not the driver."""
+        return replace(program, start=partial(self._start, program.start))
+
+    def _start(
+        self, start: Callable[[Any], Callable[[list[InputRow]], list[Row]]], model: Any
+    ) -> Callable[[list[InputRow]], Result]:
+        process = start(model)
+        return lambda shard: self.of_shard(shard, process(shard))
+
+    def _cells(self, rows: Iterable[Row]) -> dict[str, list[Record]]:
+        by_table = defaultdict(list)
+        for row in rows:
+            if row.table not in self.destinations:
+                raise UnknownColumnError(f"The plan has no table `{row.table}`.")
+            cells = row.cells()
+            refuse_unknown(row.table, cells, self.destinations[row.table].known_cells)
+            by_table[row.table].append(cells)
+        return by_table
+
+    def _arrow(self, by_table: dict[str, list[Record]]) -> dict[str, pa.Table]:
+        tables = {}
+        for name, rows in by_table.items():
+            for cells in rows:
+                cells["experiment"] = self.experiment_id
+            tables[name] = pa.Table.from_pylist(rows, self.destinations[name].schema)
+        return tables
+
+
+@dataclass(frozen=True)
+class TraceTabulator(Tabulator):
+    """For a recursion, which has exactly one trace for each input. That trace gets the input's own columns."""
+
+    data_columns: dict[str, str]
     """What `traces` calls each of the data's columns."""
 
-    @classmethod
-    def of(cls, experiment: Experiment) -> "Tabulator":
-        plan = experiment.plan
-        if plan.follows:
-            return Appender(plan.follows, {n: schema_of({"experiment": str} | c) for n, c in plan.columns.items()}, {})
-        columns = {
-            name: ({"experiment": str} if name in plan.tables else KEYS) | own for name, own in plan.columns.items()
-        }
-        traces = TRACES | columns.get("traces", {})
-        # SQL ignores case, and `traces` is mostly joined with `experiments`.
-        taken = {*traces, *EXPERIMENTS, *CONTROLS} - {"label"}
-        renamed = {}
-        for name in plan.source.columns:
-            renamed[name] = name
-            while renamed[name].lower() in taken:
-                renamed[name] = f"data_{renamed[name]}"
-            taken.add(renamed[name].lower())
-        traces |= {renamed[name]: kind for name, kind in plan.source.columns.items()}
-        columns |= {"traces": traces, "steps": STEPS | columns.get("steps", {})}
-        columns["controls"] = KEYS | {"control": str} | traces | CONTROLS | columns.get("controls", {})
-        return cls(experiment.id, {name: schema_of(own) for name, own in columns.items()}, renamed)
+    def of_shard(self, shard: Sequence[InputRow], rows: Iterable[Row]) -> Result:
+        by_table = self._cells(rows)
+        for table in by_table.values():
+            table.sort(key=lambda cells: cells["input_id"])
+        traces = by_table[TraceRow.table]
+        if [trace["input_id"] for trace in traces] != [row.id for row in shard]:
+            raise AssertionError("A family must give exactly one trace for each input.")
 
-    def __call__(self, rows: list[InputRow], tables: Tables) -> Result:
-        given = {row.id: {self.renamed[name]: value for name, value in row.columns.items()} for row in rows}
-        if sorted(trace["input_id"] for trace in tables["traces"]) != list(given):
-            raise AssertionError("a family must give exactly one trace for each input")
-        arrow = {}
-        for name, records in tables.items():
-            for record in records:
-                record["experiment"] = self.experiment
-                record.update(given[record["input_id"]] if name in ("traces", "controls") else {})
-            if records:
-                records.sort(key=lambda record: record["input_id"])
-                arrow[name] = pa.Table.from_pylist(records, self.schemas[name])
-        errors = sum(trace.get("error") is not None for trace in tables["traces"])
-        return Result(range(rows[0].id, rows[-1].id + 1), arrow, errors)
+        data = {row.id: {self.data_columns[name]: value for name, value in row.columns.items()} for row in shard}
+        for name in WITH_DATA_COLUMNS:
+            for cells in by_table.get(name, ()):
+                cells.update(data[cells["input_id"]])
+        failed = [trace for trace in traces if trace["error"] is not None]
+        return Result(_ids(shard), self._arrow(by_table), errors=len(failed))
 
-    def whole(self, tables: Tables) -> Result:
-        """Rows that belong to no input."""
-        named = {name: [record | {"experiment": self.experiment} for record in tables[name]] for name in tables}
-        return Result(range(0), {name: pa.Table.from_pylist(named[name], self.schemas[name]) for name in named}, 0)
-
-    def failure(self, row: InputRow, cause: str) -> Result:
-        return self([row], {"traces": [error_row(row.id, cause)]})
-
-    def around(
-        self, start: Callable[[Any], Callable[[list[InputRow]], Tables]], model: Any
-    ) -> Callable[[list[InputRow]], Result]:
-        """A plan's `start`, with the conversion done where the work is, and not by the driver."""
-        process = start(model)
-        return lambda rows: self(rows, process(rows))
+    def of_failure(self, failed: InputRow, cause: str) -> Result:
+        return self.of_shard([failed], [TraceRow.failed(failed.id, cause)])
 
 
-class Appender(Tabulator):
-    """For a sequel, whose rows are filed under the experiment that it follows, and need not be one for each input."""
+def tabulator_for(experiment: Experiment[RunPlan]) -> Tabulator:
+    """The tabulator of the tables that this experiment's plan declares."""
+    plan = experiment.plan
+    destinations = {table.name: _destination(table, table.columns) for table in plan.tables}
+    if isinstance(plan, LaterStage):
+        return Tabulator(plan.follows, destinations)
 
-    def __call__(self, rows: list[InputRow], tables: Tables) -> Result:
-        return self.whole(tables)._replace(ids=range(rows[0].id, rows[-1].id + 1))
+    declared = {table.name: table for table in plan.tables}
+    traces, steps = declared[TraceRow.table], declared[StepRow.table]
+    data_columns = _names_for_data(plan.source.columns, traces.columns)
+    trace_columns = traces.columns | {data_columns[name]: its_type for name, its_type in plan.source.columns.items()}
+    destinations[traces.name] = _destination(traces, trace_columns)
 
-    def failure(self, row: InputRow, cause: str) -> Result:
-        noted = [name for name, schema in self.schemas.items() if "error" in schema.names]
-        return self([row], {name: [{"input_id": row.id, "error": cause}] for name in noted})
+    # In format 1, `steps` holds the shared columns of all families, so that any two runs' files can be read together.
+    step_columns = declared_columns(StepRow) | shared_columns()[steps.name] | steps.columns
+    destinations[steps.name] = _destination(steps, step_columns)
+
+    controls = Table(ControlRow)
+    control_columns = {"input_id": int, "control": str} | trace_columns | controls.columns
+    destinations[controls.name] = Destination(stored_schema(control_columns), traces.known | controls.known)
+    return TraceTabulator(experiment.id, destinations, data_columns)
+
+
+def _destination(table: Table, columns: Columns) -> Destination:
+    return Destination(stored_schema(columns), table.known)
+
+
+def _names_for_data(data: Columns, trace_columns: Columns) -> dict[str, str]:
+    """A column of the data keeps its name, or gets `data_` before it where that name is taken. `label` is ours."""
+    # SQL ignores case, and `traces` is mostly joined with `experiments`.
+    taken = {*trace_columns, *declared_columns(ExperimentRow), *declared_columns(ControlRow)} - {"label"}
+    names = {}
+    for name in data:
+        free_name = name
+        while free_name.lower() in taken:
+            free_name = f"data_{free_name}"
+        taken.add(free_name.lower())
+        names[name] = free_name
+    return names
+
+
+def _ids(shard: Sequence[InputRow]) -> range:
+    return range(shard[0].id, shard[-1].id + 1)

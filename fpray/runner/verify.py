@@ -5,49 +5,108 @@ follow from the state before it is the one that is named. No family has to know 
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fpray.cluster.events import Done, Failed
 from fpray.cluster.start import connected
+from fpray.core.rows import Row
 from fpray.core.seeds import sample_ids
-from fpray.core.work import InputRow, Reader, Record
+from fpray.core.work import InputRow, Reader, Record, Work
+from fpray.families.plans import RunPlan
 from fpray.job.experiment import Experiment
-from fpray.recursion.verdict import STEPS, TRACES
+from fpray.recursion.rows import ControlRow, StepRow, TraceRow
+from fpray.runner.differences import first_difference
+from fpray.runner.options import Options
 from fpray.runner.progress import Meter
-from fpray.runner.run import Options, cores_for, shards
-from fpray.runner.tabulate import Tabulator
+from fpray.runner.shards import cores_for, shards
+from fpray.runner.tabulate import tabulator_for
 from fpray.store.folder import Folder
-from fpray.store.manifest import Manifest, Part
+from fpray.store.manifest import Manifest
 from fpray.store.writer import read_part
 
-KEYS = {"steps": "step", "traces": "input_id", "controls": "control", "checks": "input_id"}
-"""The tables that are compared, and what tells an input's rows apart."""
-ROUNDING = {"rtol": 1e-2, "atol": 1e-3}
+PARTS_KEPT_IN_MEMORY = 16
+RowsByInput = Mapping[int, list[Record]]
 
 
 @dataclass(frozen=True)
 class Verified:
+    """What `verify` found."""
+
     checked: list[Record]
-    """For each experiment, how many traces and certificates were replayed, and how many of each failed."""
+    """For each experiment, how many traces and certificates were replayed, and how many traces failed."""
     failures: list[Record]
+    """For each trace that failed, the first value that differs."""
     damaged: list[str]
     """Parts whose bytes are not those that were committed."""
     unreplayed: bool
-    """The run holds an audit, whose numbers are not any one input's."""
+    """The run holds later stages, whose numbers are not any one input's, and so are only checksummed."""
 
     @property
     def passed(self) -> bool:
         return not self.failures and not self.damaged
 
 
+class Replayed(NamedTuple):
+    """How one stored trace fared."""
+
+    input_id: int
+    certified: bool | None
+    """As it was stored."""
+    problem: str | None
+
+
+def verify(
+    experiments: Sequence[Experiment[RunPlan]], folder: Folder, manifest: Manifest, sample: int | None, options: Options
+) -> Verified:
+    """Replay up to `sample` of each experiment's committed inputs, or with None all of them."""
+    chosen = {experiment.id: _sample_of_committed(manifest, experiment.id, sample) for experiment in experiments}
+    with connected(options.address, cores_for(experiments, options)) as embedded:
+        replay = Replay(experiments, folder, manifest, options, embedded)
+        results = replay.run(chosen)
+        if sample is not None:
+            _try_again_among_neighbours(replay, chosen, results)
+
+    checked = []
+    failures = []
+    for experiment in experiments:
+        name = manifest.experiments[experiment.id].name
+        traces = sorted(results[experiment.id].values())
+        certificates = [trace for trace in traces if trace.certified]
+        failed = [{"name": name, **trace._asdict()} for trace in traces if trace.problem]
+        checked.append({"name": name, "traces": len(traces), "certificates": len(certificates), "failed": len(failed)})
+        failures += failed
+    return Verified(checked, failures, manifest.damaged(folder), manifest.recursions != manifest.experiments)
+
+
+def _sample_of_committed(manifest: Manifest, experiment_id: str, sample: int | None) -> list[int]:
+    ids = [input_id for stretch in manifest.committed(experiment_id) for input_id in stretch]
+    return [ids[place] for place in sample_ids(len(ids), sample or len(ids), 0, "verify")]
+
+
+def _try_again_among_neighbours(
+    replay: "Replay", chosen: dict[str, list[int]], results: dict[str, dict[int, Replayed]]
+) -> None:
+    """A sum can round otherwise in another batch, so an input fails only within the shard that it first ran in."""
+    again = {}
+    for key, experiment in replay.experiments.items():
+        size = experiment.plan.shard_size
+        failed_shards = sorted({trace.input_id // size for trace in results[key].values() if trace.problem})
+        all_ids = range(experiment.plan.n_inputs)
+        neighbours = [input_id for shard in failed_shards for input_id in all_ids[shard * size : (shard + 1) * size]]
+        if not set(neighbours) <= set(chosen[key]):
+            again[key] = neighbours
+    for key, traces in replay.run(again).items():
+        results[key] |= {input_id: trace for input_id, trace in traces.items() if input_id in results[key]}
+
+
 @dataclass(frozen=True)
-class Chosen:
+class ChosenRows:
     """Some of a source's rows, by their places in `ids`."""
 
     source: Reader
@@ -57,135 +116,99 @@ class Chosen:
         return self.source.read([self.ids[place] for place in ids])
 
 
-def verify(
-    experiments: Sequence[Experiment], folder: Folder, manifest: Manifest, sample: int | None, options: Options
-) -> Verified:
-    """`sample` is the most inputs of an experiment to replay."""
-    replay, chosen = Replay(folder, manifest, options), {}
-    for experiment in experiments:
-        done = sorted(i for commit in manifest.of(experiment.id) for pair in commit.ranges for i in range(*pair))
-        chosen[experiment.id] = [done[i] for i in sample_ids(len(done), sample or len(done), 0, "verify")]
-    with connected(options.address, cores_for(experiments, options)) as embedded:
-        found = replay.run(experiments, chosen, embedded)
-        # A sum can round otherwise in another batch, so an input fails only among the neighbours that it ran with.
-        doubted = {
-            e.id: _neighbours(e, [i for (key, i), r in found.items() if key == e.id and r["problem"]])
-            for e in experiments
-        }
-        again = {key: ids for key, ids in doubted.items() if sample and not set(ids) <= set(chosen[key])}
-        found |= {pair: row for pair, row in replay.run(experiments, again, embedded).items() if pair in found}
-
-    checked, failures = [], []
-    for experiment in experiments:
-        name = manifest.experiments[experiment.id].name
-        own = [{"name": name} | found[experiment.id, i] for i in chosen[experiment.id] if (experiment.id, i) in found]
-        failures += (failed := [row for row in own if row["problem"]])
-        certificates = sum(bool(row["certified"]) for row in own)
-        checked.append({"name": name, "traces": len(own), "certificates": certificates, "failed": len(failed)})
-    return Verified(checked, failures, manifest.damaged(folder), manifest.recursions != manifest.experiments)
-
-
-def _neighbours(experiment: Experiment, ids: list[int]) -> list[int]:
-    size, total = experiment.plan.shard_size, experiment.plan.n_inputs
-    return [
-        i for shard in sorted({i // size for i in ids}) for i in range(shard * size, min(total, (shard + 1) * size))
-    ]
-
-
 class Replay:
-    def __init__(self, folder: Folder, manifest: Manifest, options: Options) -> None:
-        self.manifest, self.options = manifest, options
-        self.read = lru_cache(maxsize=16)(partial(read_part, folder))
+    """Runs inputs again on a Ray that is up, and holds their rows against the folder's."""
 
-    def run(
-        self, experiments: Sequence[Experiment], chosen: dict[str, list[int]], embedded: bool
-    ) -> dict[tuple[str, int], Record]:
-        """By experiment and input: whether it was stored as certified, and what is wrong with it, if anything."""
-        from fpray.cluster.scheduler import Done, Failed, Scheduler
+    def __init__(
+        self,
+        experiments: Sequence[Experiment[RunPlan]],
+        folder: Folder,
+        manifest: Manifest,
+        options: Options,
+        embedded: bool,
+    ) -> None:
+        self.experiments = {experiment.id: experiment for experiment in experiments}
+        self.manifest = manifest
+        self.options = options
+        self.embedded = embedded
+        self.read_part = lru_cache(maxsize=PARTS_KEPT_IN_MEMORY)(partial(read_part, folder))
 
-        works, found, meter = [], dict[tuple[str, int], Record](), Meter(self.options.quiet)
-        for experiment in (experiment for experiment in experiments if chosen.get(experiment.id)):
-            ids, plan = chosen[experiment.id], experiment.plan
-            work = experiment.work(shards([range(len(ids))], plan.shard_size))
-            start = partial(Tabulator.of(experiment).around, plan.start)
-            works.append(
-                replace(work, reader=Chosen(plan.source, ids), program=replace(work.program, start=start), proven=True)
-            )
-            meter.add(experiment.id, experiment.name, 0, len(ids))
+    def run(self, chosen: dict[str, list[int]]) -> dict[str, dict[int, Replayed]]:
+        """How the inputs with these ids fare, by experiment and by input. Stored errors are passed over."""
+        # Ray reads its environment when it is imported, and `connected` has only now set that.
+        from fpray.cluster.scheduler import Scheduler
+
+        results: dict[str, dict[int, Replayed]] = {key: {} for key in chosen}
+        if not chosen:
+            return results
+        meter = Meter(self.options.quiet)
+        for key, ids in chosen.items():
+            meter.add(key, self.experiments[key].name, 0, len(ids))
+        works = [self._work(key, ids) for key, ids in chosen.items()]
         with meter:
-            for event in Scheduler(self.options.workers, embedded).execute(works) if works else ():
+            for event in Scheduler(self.options.workers, self.embedded).execute(works):
                 if isinstance(event, Done):
-                    ids, tables = chosen[event.key][event.ids.start : event.ids.stop], event.result.tables
+                    ids = chosen[event.key][event.ids.start : event.ids.stop]
+                    result = event.result
                 elif isinstance(event, Failed):
-                    ids, tables = (
-                        [event.row.id],
-                        {"traces": pa.table({"input_id": [event.row.id], "error": [event.cause]})},
-                    )
+                    ids = [event.row.id]
+                    result = tabulator_for(self.experiments[event.key]).of_failure(event.row, event.cause)
                 else:
                     continue
-                found |= {(event.key, row["input_id"]): row for row in self._compare(event.key, ids, tables)}
+                results[event.key] |= {trace.input_id: trace for trace in self._compare(event.key, ids, result.tables)}
                 meter.advance(event.key, len(ids))
-        return found
+        return results
 
-    def _compare(self, key: str, ids: list[int], tables: dict[str, pa.Table]) -> Iterator[Record]:
-        commits = [
-            c for c in self.manifest.of(key) if any(start <= ids[-1] and ids[0] < stop for start, stop in c.ranges)
-        ]
-        stored = {name: self._stored([c.parts[name] for c in commits if name in c.parts], ids) for name in KEYS}
-        fresh = {name: _by_input(tables[name].to_pylist() if name in tables else []) for name in KEYS}
-        for i in ids:
-            trace = next(iter(stored["traces"][i]), {})
-            if trace.get("error") is None or stored["steps"][i]:  # An error claims nothing.
-                problems = (_difference(name, stored[name][i], fresh[name][i]) for name in KEYS)
-                error = fresh["traces"][i][0]["error"]
-                problem = f"the replay is an error: {error}" if error else next(filter(None, problems), None)
-                yield {"input_id": i, "certified": trace.get("certified"), "problem": problem}
+    def _work(self, key: str, ids: list[int]) -> Work:
+        experiment = self.experiments[key]
+        plan = experiment.plan
+        work = experiment.work(shards([range(len(ids))], plan.shard_size))
+        program = tabulator_for(experiment).around(plan.program)
+        return replace(work, program=program, reader=ChosenRows(plan.source, ids), proven=True)
 
-    def _stored(self, parts: list[Part], ids: list[int]) -> dict[int, list[Record]]:
+    def _compare(self, key: str, ids: list[int], tables: Mapping[str, pa.Table]) -> Iterator[Replayed]:
+        row_types = _compared_row_types(self.experiments[key].plan)
+        stored = {name: self._stored(key, name, ids) for name in row_types}
+        replayed = {name: _by_input(tables[name].to_pylist() if name in tables else []) for name in row_types}
+        for input_id in ids:
+            stored_trace = next(iter(stored[TraceRow.table][input_id]), {})
+            claims_nothing = stored_trace.get("error") is not None and not stored[StepRow.table][input_id]
+            if not claims_nothing:
+                yield Replayed(input_id, stored_trace.get("certified"), _problem(row_types, stored, replayed, input_id))
+
+    def _stored(self, key: str, table_name: str, ids: list[int]) -> RowsByInput:
         rows = []
-        for table in filter(None, map(self.read, parts)):
-            # A run from an earlier release lacks some columns, or has them empty.
-            held = [n for n in table.column_names if n in TRACES | STEPS or table[n].null_count < len(table)]
-            rows += table.select(held).filter(pc.is_in(table["input_id"], pa.array(ids))).to_pylist()
+        for commit in self.manifest.of(key):
+            may_hold_some = any(start <= ids[-1] and ids[0] < stop for start, stop in commit.ranges)
+            if not may_hold_some or table_name not in commit.parts:
+                continue
+            table = self.read_part(commit.parts[table_name])
+            if table is not None:
+                rows += table.filter(pc.is_in(table["input_id"], pa.array(ids))).to_pylist()
         return _by_input(rows)
 
 
-def _by_input(rows: list[Record]) -> dict[int, list[Record]]:
+def _compared_row_types(plan: RunPlan) -> dict[str, type[Row]]:
+    """By table. `steps` comes first, since all else follows from it."""
+    row_types = [ControlRow, *(table.row_type for table in plan.tables)]
+    by_table = {row_type.table: row_type for row_type in row_types if row_type.replayed_by}
+    return {name: by_table[name] for name in (StepRow.table, TraceRow.table, *by_table)}
+
+
+def _problem(
+    row_types: dict[str, type[Row]], stored: dict[str, RowsByInput], replayed: dict[str, RowsByInput], input_id: int
+) -> str | None:
+    error = replayed[TraceRow.table][input_id][0]["error"]
+    if error:
+        return f"the replay is an error: {error}"
+    for name, row_type in row_types.items():
+        if difference := first_difference(row_type, stored[name][input_id], replayed[name][input_id]):
+            return difference
+    return None
+
+
+def _by_input(rows: list[Record]) -> RowsByInput:
     grouped = defaultdict(list)
     for row in rows:
         grouped[row["input_id"]].append(row)
     return grouped
-
-
-def _difference(table: str, stored: list[Record], fresh: list[Record]) -> str | None:
-    replayed = {row[KEYS[table]]: row for row in fresh}
-    for row in stored:
-        where = {"steps": f"step {row.get('step')}: ", "controls": f"control {row.get('control')}: "}.get(table, "")
-        if (other := replayed.get(row[KEYS[table]])) is None:
-            return f"{where}the replay has no such row in {table}"
-        for column in sorted(
-            row.keys() & other.keys(), key=lambda name: name not in ("mask", "prototype", "latents", "text")
-        ):
-            if not _same(row[column], other[column]):
-                return f"{where}{column} {_contrast(row[column], other[column])}"
-    if table in ("traces", "steps") and len(stored) != len(fresh):
-        return f"{len(stored)} rows are stored in {table}, and the replay has {len(fresh)}"
-    return None
-
-
-def _same(stored: Any, fresh: Any) -> bool:
-    if stored == fresh or str(stored) == str(fresh):  # Experiments whose data disagree on a type store text.
-        return True
-    a, b = np.atleast_1d(np.array(stored, object)), np.atleast_1d(np.array(fresh, object))
-    if a.shape != b.shape or not all(isinstance(value, float) for value in (*a, *b)):
-        return False
-    # The items of a vector round in proportion to the largest.
-    scale = float(np.nan_to_num(np.abs(b.astype(float)), posinf=0).max())
-    return np.allclose(a.astype(float), b.astype(float), 0, ROUNDING["atol"] + ROUNDING["rtol"] * scale, equal_nan=True)
-
-
-def _contrast(stored: Any, fresh: Any) -> str:
-    if isinstance(stored, list) and isinstance(fresh, list) and len(stored) == len(fresh):
-        places = sum(a != b for a, b in zip(stored, fresh, strict=True))
-        return f"differs from the replay's in {places} of {len(fresh):,} places"
-    return f"is stored as {str(stored)[:60]}, and replays as {str(fresh)[:60]}"

@@ -10,20 +10,17 @@ from typing import Any, NamedTuple, Self
 import pyarrow as pa
 
 from fpray.core.errors import JobError, RunError
-from fpray.core.work import Columns
 from fpray.store.folder import Folder
 
-FORMAT, MANIFEST = 1, "run.json"
-EXPERIMENTS: Columns = {
-    **dict.fromkeys(("experiment", "run", "name", "kind", "explainer"), str),
-    **dict.fromkeys(("position", "inputs", "done", "errors"), int),
-    **dict.fromkeys(("settings", "versions", "device", "dtype", "data_digest", "model_digest"), str),
-    "classes": list[str],
-}
-"""The columns of the view that is made from the manifest."""
+FORMAT = 1
+MANIFEST = "run.json"
+PROBE_TOLERANCE = 1e-3
+"""As a share of a model's largest output: more than another machine's rounding comes to."""
 
 
 class Part(NamedTuple):
+    """One Parquet file of a table, as it was written."""
+
     file: str
     size: int
     crc32: int
@@ -35,9 +32,11 @@ class Commit:
 
     experiment: str
     ranges: list[tuple[int, int]]
+    """The inputs' ids, as the start and the stop of each stretch."""
     errors: int
     time: float
     parts: dict[str, Part]
+    """By table."""
     seconds: float = 0
     """Since the commit before, or since the work began."""
 
@@ -47,26 +46,44 @@ class Commit:
 
 
 @dataclass
+class Facts:
+    """What a run knows of an experiment beyond its settings. None of it is part of the id."""
+
+    explainer: str | None = None
+    dtype: str | None = None
+    classes: list[str] | None = None
+    job_folder: str | None = None
+    """Where its job's relative paths start."""
+    follows: str | None = None
+    """For a later stage: the id of the experiment that its rows are filed under."""
+
+
+@dataclass
 class Entry:
-    """An experiment, as the run remembers it."""
+    """An experiment or a later stage, as the run remembers it."""
 
     name: str
     inputs: int
     identity: dict[str, Any]
+    """What its id is a hash of."""
     settings: dict[str, Any]
-    facts: dict[str, Any]
+    facts: Facts
     probe: list[float]
+    """Some outputs of its model."""
     ran_on: list[dict[str, Any]] = field(default_factory=list)
     """Each device and set of versions that has worked on it."""
 
     def behaves_like(self, other: Self) -> bool:
         """Do their models give the same outputs, up to another machine's rounding?"""
-        scale = max((abs(value) for value in self.probe if math.isfinite(value)), default=0)
-        return not any(abs(a - b) > 1e-3 * scale for a, b in zip(self.probe, other.probe, strict=False))
+        scale = max((abs(output) for output in self.probe if math.isfinite(output)), default=0)
+        differences = [abs(one - another) for one, another in zip(self.probe, other.probe, strict=False)]
+        return not any(difference > PROBE_TOLERANCE * scale for difference in differences)
 
 
 @dataclass
 class Manifest:
+    """All that a run folder holds, by experiment id and by table name."""
+
     kind: str
     experiments: dict[str, Entry] = field(default_factory=dict)
     schemas: dict[str, pa.Schema] = field(default_factory=dict)
@@ -74,62 +91,97 @@ class Manifest:
 
     @classmethod
     def read(cls, folder: Folder) -> Self | None:
-        if (content := folder.read(MANIFEST)) is None:
+        """The folder's manifest, or None if it has none."""
+        content = folder.read(MANIFEST)
+        if content is None:
             return None
         try:
-            raw = json.loads(content)
-            if raw["format"] != FORMAT:
-                raise RunError(f"{folder} has format {raw['format']}, and this fpray reads {FORMAT}. Upgrade.")
-            commits = [c | {"parts": {t: Part(*p) for t, p in c["parts"].items()}} for c in raw["commits"]]
+            written = json.loads(content)
+            if written["format"] != FORMAT:
+                raise RunError(f"{folder} has format {written['format']}, and this fpray reads {FORMAT}. Upgrade.")
             return cls(
-                raw["kind"],
-                {key: Entry(**entry) for key, entry in raw["experiments"].items()},
-                {t: pa.ipc.read_schema(pa.py_buffer(base64.b64decode(s))) for t, s in raw["schemas"].items()},
-                [Commit(**commit) for commit in commits],
+                kind=written["kind"],
+                experiments={key: _read_entry(entry) for key, entry in written["experiments"].items()},
+                schemas={table: _read_schema(schema) for table, schema in written["schemas"].items()},
+                commits=[_read_commit(commit) for commit in written["commits"]],
             )
         except (ValueError, KeyError, TypeError, OSError) as error:
             raise RunError(f"{folder}/{MANIFEST} is damaged, or is not fpray's: {error!r}") from error
 
     @classmethod
     def need(cls, folder: Folder) -> Self:
-        if (manifest := cls.read(folder)) is None:
+        """The manifest of a folder that has to be a run."""
+        manifest = cls.read(folder)
+        if manifest is None:
             raise JobError(f"{folder} is not a run: it has no {MANIFEST}. Give the `--out` of `fpray run`.")
         return manifest
 
     def write(self, folder: Folder) -> None:
-        raw = {
+        """Replace the folder's manifest with this one, in one step."""
+        written = {
             "format": FORMAT,
             "kind": self.kind,
-            "experiments": {key: asdict(entry) for key, entry in self.experiments.items()},
-            "schemas": {t: base64.b64encode(schema.serialize()).decode() for t, schema in self.schemas.items()},
+            "experiments": {key: _written_entry(entry) for key, entry in self.experiments.items()},
+            "schemas": {table: base64.b64encode(schema.serialize()).decode() for table, schema in self.schemas.items()},
             "commits": [vars(commit) for commit in self.commits],
         }
-        folder.write(MANIFEST, json.dumps(raw).encode())
+        folder.write(MANIFEST, json.dumps(written).encode())
 
     @property
     def recursions(self) -> dict[str, Entry]:
-        """The experiments, less those that only work on another's results."""
-        return {key: entry for key, entry in self.experiments.items() if "follows" not in entry.facts}
+        """The experiments, without their later stages."""
+        return {key: entry for key, entry in self.experiments.items() if entry.facts.follows is None}
 
     def of(self, experiment: str) -> list[Commit]:
+        """An experiment's commits."""
         return [commit for commit in self.commits if commit.experiment == experiment]
 
     def done(self, experiment: str) -> int:
+        """How many of its inputs are committed."""
         return sum(commit.inputs for commit in self.of(experiment))
 
     def errors(self, experiment: str) -> int:
+        """How many of its committed inputs are errors."""
         return sum(commit.errors for commit in self.of(experiment))
 
+    def committed(self, experiment: str) -> list[range]:
+        """The ids of its committed inputs, in rising stretches."""
+        stretches = [range(start, stop) for commit in self.of(experiment) for start, stop in commit.ranges]
+        return sorted(stretches, key=lambda stretch: stretch.start)
+
     def missing(self, experiment: str) -> list[range]:
-        """The inputs that no commit holds."""
-        held = sorted(tuple(pair) for commit in self.of(experiment) for pair in commit.ranges)
-        stops = [0, *(stop for _, stop in held)]
-        starts = [*(start for start, _ in held), self.experiments[experiment].inputs]
-        return [gap for gap in map(range, stops, starts) if gap]
+        """The ids of the inputs that no commit holds, in rising stretches."""
+        gaps = []
+        next_id = 0
+        for stretch in self.committed(experiment):
+            gaps.append(range(next_id, stretch.start))
+            next_id = stretch.stop
+        gaps.append(range(next_id, self.experiments[experiment].inputs))
+        return [gap for gap in gaps if gap]
 
     def parts(self, table: str) -> list[Part]:
+        """A table's parts, of all experiments."""
         return [commit.parts[table] for commit in self.commits if table in commit.parts]
 
     def damaged(self, folder: Folder) -> list[str]:
-        parts = (part for commit in self.commits for part in commit.parts.values())
+        """The files that are gone, or whose bytes are not those that were committed. This reads them all."""
+        parts = [part for commit in self.commits for part in commit.parts.values()]
         return [part.file for part in parts if zlib.crc32(folder.read(part.file) or b"") != part.crc32]
+
+
+def _read_entry(written: dict[str, Any]) -> Entry:
+    return Entry(**written | {"facts": Facts(**written["facts"])})
+
+
+def _written_entry(entry: Entry) -> dict[str, Any]:
+    known_facts = {name: fact for name, fact in asdict(entry.facts).items() if fact is not None}
+    return asdict(entry) | {"facts": known_facts}
+
+
+def _read_schema(written: str) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(written)))
+
+
+def _read_commit(written: dict[str, Any]) -> Commit:
+    parts = {table: Part(*part) for table, part in written["parts"].items()}
+    return Commit(**written | {"parts": parts})

@@ -1,103 +1,141 @@
-"""The same question, asked where the answer should be no. Each control gives one row for an input, or None."""
+"""The same question, asked where the answer should be no. Each control gives one row for each input of a batch."""
 
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import nn
 
 from fpray.core.global_seeds import seeded
+from fpray.core.rows import Mask
 from fpray.core.seeds import derive
-from fpray.core.work import Record
 from fpray.families.features.explainers.base import Explainer
-from fpray.families.features.observer import Observer
-from fpray.families.features.system import Mask, Masking, overlap
+from fpray.families.features.observer import Observer, trace_row
+from fpray.families.features.rows import FeatureStep, FeatureTrace
+from fpray.families.features.system import Masking, overlap
 from fpray.models.classifiers.classifier import Classifier
 from fpray.recursion.loop import Outcome, Trace, recurse
 from fpray.recursion.properties import SamePrediction
-from fpray.recursion.verdict import judge
-
-UNJUDGED = dict.fromkeys(("preserved", "certified", "first_violation"))
+from fpray.recursion.rows import ControlRow
 
 
 @dataclass(frozen=True)
-class Traced:
-    """Real traces of a batch, none of them an error."""
+class RealTraces:
+    """A batch's traces under the job's own explainer, none of them an error, and all that went into them."""
 
     observer: Observer
     system: Masking
     traces: Sequence[Trace[Mask]]
-    steps: Sequence[Sequence[Record]]
+    steps: Sequence[Sequence[FeatureStep]]
     max_steps: int
 
-    def again(self, system: Masking, starts: Sequence[Mask], observer: Observer) -> list[Record]:
-        """The rows of another recursion on the same inputs."""
-        traces = recurse(system, starts, self.max_steps)
-        # The job's own explainer and target judge it: the control is only in how the masks were found.
-        observed = observer.paths(self.system, [trace.path for trace in traces])
-        return [
-            {"outcome": trace.outcome.value, "error": trace.error}
-            if trace.error
-            else verdict(trace, steps) | {"control_overlap": overlap(trace.path[-1], real.path[-1])}
-            for trace, steps, real in zip(traces, observed, self.traces, strict=True)
-        ]
+    def only(self, rows: Sequence[int]) -> Self:
+        """Those of some rows, which are numbered anew."""
+        traces = [self.traces[row] for row in rows]
+        steps = [self.steps[row] for row in rows]
+        return replace(self, system=self.system.only(rows), traces=traces, steps=steps)
 
-    @property
-    def glance(self) -> Observer:
-        """For a control that doesn't ask about the job's properties, which can be costly."""
-        return replace(self.observer, properties=[SamePrediction()])
+    def control_row(self, name: str, row: int, trace: FeatureTrace, last_mask: Mask | None) -> ControlRow:
+        """What any control says of one row. A control that is an error has no last mask."""
+        control = ControlRow(input_id=trace.input_id, control=name, trace=trace, trace_holds=self.steps[row][-1].holds)
+        if last_mask is not None:
+            control.control_overlap = overlap(last_mask, self.traces[row].path[-1])
+        return control
 
 
-def verdict(trace: Trace[Mask], steps: Sequence[Record]) -> Record:
-    shares = {"kept_share": steps[0]["kept_share"], "final_kept_share": steps[-1]["kept_share"]}
-    return judge(trace, steps) | shares | {"n_features": len(steps[0]["mask"])}
-
-
-def wrong_target(real: Traced) -> list[Record]:
-    """Aim the recursion at another class. Met if it ends at a fixed point that the model takes for that class."""
-    system, n = real.system, real.observer.model.n_classes
-    offsets = [1 + system.stream(row, "wrong target").randint(n - 1) for row in range(len(real.traces))]
-    wrong = (system.target + system.target.new_tensor(offsets)) % n
-    rows = real.again(replace(system, target=wrong), [trace.path[0] for trace in real.traces], real.glance)
-    for row, target in zip(rows, wrong.tolist(), strict=True):
-        met = None if row.get("error") else row["outcome"] == Outcome.FIXED_POINT and row["final_prediction"] == target
-        row |= UNJUDGED | {"control_target": target, "control_met": met}
+def _recurse_again(
+    real: RealTraces, name: str, system: Masking, starts: Sequence[Mask], observer: Observer
+) -> list[tuple[ControlRow, FeatureTrace]]:
+    """Another recursion on the same inputs. The job's own target judges it: only the way to the masks differs."""
+    traces = recurse(system, starts, real.max_steps)
+    observed = observer.observe_paths(real.system, [trace.path for trace in traces])
+    rows = []
+    for row, (trace, steps) in enumerate(zip(traces, observed, strict=True)):
+        if trace.error:
+            judged, last_mask = FeatureTrace.failed(steps[0].input_id, trace.error), None
+        else:
+            judged, last_mask = trace_row(trace, steps), trace.path[-1]
+        rows.append((real.control_row(name, row, judged, last_mask), judged))
     return rows
 
 
-def random_mask(real: Traced) -> list[Record]:
+def _predictions_only(observer: Observer) -> Observer:
+    """For a control that doesn't ask about the job's properties, which can be costly."""
+    return replace(observer, properties=[SamePrediction()])
+
+
+def wrong_target(real: RealTraces) -> list[ControlRow]:
+    """Aim the recursion at another class. Met if it ends at a fixed point that the model takes for that class."""
+    system = real.system
+    n_classes = real.observer.model.n_classes
+    offsets = [1 + system.stream(row, "wrong target").randint(n_classes - 1) for row in range(len(real.traces))]
+    targets = (system.target + system.target.new_tensor(offsets)) % n_classes
+    starts = [trace.path[0] for trace in real.traces]
+    aimed = replace(system, target=targets)
+    rows = _recurse_again(real, "wrong_target", aimed, starts, _predictions_only(real.observer))
+    for (control, judged), target in zip(rows, targets.tolist(), strict=True):
+        judged.withhold_verdict()
+        control.control_target = target
+        if not judged.error:
+            control.control_met = judged.outcome == Outcome.FIXED_POINT and judged.final_prediction == target
+    return [control for control, _ in rows]
+
+
+def random_mask(real: RealTraces) -> list[ControlRow]:
     """Keep as many of the input's features as the trace ended with, at random. Met if the properties hold there."""
     paths = []
     for row, trace in enumerate(real.traces):
-        chosen = real.system.stream(row, "random mask").permutation(np.flatnonzero(trace.path[0]))
-        paths.append([trace.path[0], np.isin(np.arange(len(trace.path[0])), chosen[: trace.path[-1].sum()])])
-    return [
-        verdict(Trace(path), steps)
-        | UNJUDGED
-        | {"outcome": None, "control_met": steps[1]["holds"], "control_overlap": overlap(path[1], trace.path[-1])}
-        for path, steps, trace in zip(paths, real.observer.paths(real.system, paths), real.traces, strict=True)
-    ]
+        first, last = trace.path[0], trace.path[-1]
+        shuffled = real.system.stream(row, "random mask").permutation(np.flatnonzero(first))
+        chance = np.zeros_like(first)
+        chance[shuffled[: np.count_nonzero(last)]] = True
+        paths.append([first, chance])
+
+    controls = []
+    for row, steps in enumerate(real.observer.observe_paths(real.system, paths)):
+        judged = trace_row(Trace(paths[row]), steps)
+        judged.withhold_verdict()
+        judged.outcome = None  # It is one draw, and no recursion.
+        control = real.control_row("random_mask", row, judged, paths[row][-1])
+        control.control_met = steps[-1].holds
+        controls.append(control)
+    return controls
 
 
-def reseed(real: Traced) -> list[Record]:
-    """Carry on from the fixed point under another seed. Met if nothing more is removed."""
-    system = replace(real.system, seeds=[derive(seed, "reseed") for seed in real.system.seeds])
-    rows = real.again(system, [trace.path[-1] for trace in real.traces], real.glance)
-    return [row | UNJUDGED | {"control_met": None if row.get("error") else not row["n_steps"]} for row in rows]
+def reseed(real: RealTraces) -> list[ControlRow]:
+    """Carry on from each fixed point under another seed. Met if nothing more is removed."""
+    at_fixed_points = [row for row, trace in enumerate(real.traces) if trace.outcome == Outcome.FIXED_POINT]
+    if not at_fixed_points:
+        return []
+    real = real.only(at_fixed_points)
+    subjects = [subject._replace(seed=derive(subject.seed, "reseed")) for subject in real.system.subjects]
+    starts = [trace.path[-1] for trace in real.traces]
+    reseeded = replace(real.system, subjects=subjects)
+    rows = _recurse_again(real, "reseed", reseeded, starts, _predictions_only(real.observer))
+    for control, judged in rows:
+        judged.withhold_verdict()
+        if not judged.error:
+            control.control_met = judged.n_steps == 0
+    return [control for control, _ in rows]
 
 
-def random_weights(real: Traced, blind: Explainer) -> list[Record]:
-    """Let `blind` explain an untrained copy of the model. Met if the real one certifies that trace all the same."""
-    rows = real.again(replace(real.system, explainer=blind), [trace.path[0] for trace in real.traces], real.observer)
-    return [row | {"control_met": row.get("certified")} for row in rows]
+def random_weights(real: RealTraces, untrained_explainer: Explainer[Any]) -> list[ControlRow]:
+    """Explain an untrained copy of the model. Met if the real one certifies that trace all the same."""
+    starts = [trace.path[0] for trace in real.traces]
+    untrained_system = replace(real.system, explainer=untrained_explainer)
+    rows = _recurse_again(real, "random_weights", untrained_system, starts, real.observer)
+    for control, judged in rows:
+        control.control_met = judged.certified
+    return [control for control, _ in rows]
 
 
 def untrained(model: Classifier, seed: int) -> Classifier:
-    """Each parameter's values in a random order. That keeps every layer's scale, on any architecture."""
-    net: nn.Module = copy.deepcopy(model.net)
+    """A copy with each parameter's values in a random order. That keeps every layer's scale, on any architecture."""
+    net = copy.deepcopy(model.net)
     with seeded(derive(seed, "random weights")), torch.no_grad():
         for weight in net.parameters():
-            weight.copy_(weight.flatten()[torch.randperm(weight.numel()).to(weight.device)].view(weight.shape))
+            order = torch.randperm(weight.numel()).to(weight.device)
+            weight.copy_(weight.flatten()[order].view(weight.shape))
     return replace(model, net=net)

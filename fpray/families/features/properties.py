@@ -1,17 +1,18 @@
 """The properties of section 2.1.3, which look at a state's surroundings."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Literal
 
 from fpray.core.settings import setting
-from fpray.core.work import Columns, Record
+from fpray.families.features.rows import FeatureStep
 from fpray.recursion.properties import Property
 
-REFUTED, NONE_FOUND = "refuted", "no counterexample found"
+REFUTED = "refuted"
+NONE_FOUND = "no counterexample found"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Robust(Property):
+class Robust(Property[FeatureStep]):
     """The state's prediction is the same throughout a ball. A search can refute that, and never prove it."""
 
     name: Literal["robust"]
@@ -21,14 +22,14 @@ class Robust(Property):
     samples: int = setting(32, ge=0)
     steps: int = setting(10, ge=1)
     """Of the gradient attack, towards each of the three nearest classes."""
-    observes: ClassVar[Columns] = {"robustness": str, "counterexample_class": int}
+    observes = ("robustness", "counterexample_class")
 
-    def holds(self, step: Record, first: Record) -> bool:
-        return step["robustness"] == NONE_FOUND
+    def holds(self, step: FeatureStep, first: FeatureStep) -> bool:
+        return step.robustness == NONE_FOUND
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stable(Property):
+class Stable(Property[FeatureStep]):
     """The explainer keeps much the same features of a state, when those are a little noisy."""
 
     name: Literal["stable"]
@@ -36,7 +37,7 @@ class Stable(Property):
     """A standard deviation, in the units of `Robust.radius`."""
     samples: int = setting(3, ge=1)
     jaccard: float = setting(0.8, gt=0, le=1)
-    observes: ClassVar[Columns] = {"stability": float}
+    observes = ("stability",)
 
-    def holds(self, step: Record, first: Record) -> bool:
-        return step["stability"] >= self.jaccard
+    def holds(self, step: FeatureStep, first: FeatureStep) -> bool:
+        return step.stability is not None and step.stability >= self.jaccard

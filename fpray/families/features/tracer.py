@@ -1,115 +1,146 @@
 """From a shard of inputs to its rows of `traces`, `steps`, `controls`, `checks` and `samples`."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property, partial
-from typing import Any
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
+from fpray.core.rows import Mask, Row
 from fpray.core.seeds import input_seed
-from fpray.core.work import Columns, Failure, InputRow, Tables
-from fpray.families.features import controls, theory
-from fpray.families.features.controls import Traced, verdict
+from fpray.core.work import Failure, InputRow
+from fpray.families.features import controls
+from fpray.families.features.checks import run_checks
+from fpray.families.features.controls import RealTraces
 from fpray.families.features.explainers.base import Explainer, Given
 from fpray.families.features.explainers.registry import build
-from fpray.families.features.observer import Observer
-from fpray.families.features.settings import FeaturesJob
-from fpray.families.features.system import Masking
+from fpray.families.features.observer import Observer, trace_row
+from fpray.families.features.rows import FeatureSample, FeatureStep, FeatureTrace
+from fpray.families.features.settings import ControlName, FeaturesJob
+from fpray.families.features.system import Masking, Subject
 from fpray.inputs.cutting import Cutting
 from fpray.models.classifiers.classifier import Classifier
-from fpray.recursion.loop import Outcome, recurse
+from fpray.recursion.classes import NOT_FINITE
+from fpray.recursion.loop import Trace, recurse
 from fpray.recursion.properties import Property
-from fpray.recursion.verdict import CHECKS, error_row, record
+from fpray.recursion.rows import ControlRow
 
-COLUMNS: dict[str, Columns] = {
-    "traces": {"kept_share": float, "final_kept_share": float, "n_features": int, "segments": list[int]},
-    "steps": {"confidence": float, "kept_share": float},
-    "checks": CHECKS,
-}
+
+class Batches(NamedTuple):
+    """A shard's inputs, sorted into those that can be traced and those that can't."""
+
+    systems: list[Masking]
+    errors: list[FeatureTrace]
 
 
 @dataclass
-class Experiment:
+class FeatureTracer:
+    """One features experiment, set up on a worker's model."""
+
     model: Classifier
     job: FeaturesJob
     cutting: Cutting
-    properties: Sequence[Property]
-    backgrounds: Mapping[int, Sequence[Any]] = field(default_factory=dict)
+    properties: Sequence[Property[FeatureStep]]
+    backgrounds: Mapping[int, Sequence[Any]]
     """Decoded samples of the data, by the size that an explainer asked for."""
-    functions: Mapping[str, Any] = field(default_factory=dict)
+    functions: Mapping[str, Callable[..., Any]]
     """The user's own explainers, by their source."""
-    sampled: Collection[int] = ()
-    controlled: Collection[int] = ()
+    kept_ids: Collection[int]
+    controlled_ids: Collection[int]
 
     def __post_init__(self) -> None:
-        self.explainer = self._explainer(self.model)
+        self.explainer = self._explainer_of(self.model)
         self.observer = Observer(self.model, self.properties)
 
-    def _explainer(self, model: Classifier) -> Explainer:
+    @cached_property
+    def untrained_explainer(self) -> Explainer[Any]:
+        return self._explainer_of(controls.untrained(self.model, self.job.seed))
+
+    def _explainer_of(self, model: Classifier) -> Explainer[Any]:
         backgrounds = {size: model.cut(inputs, self.cutting).x for size, inputs in self.backgrounds.items()}
         return build(model, self.job.explainer, Given(backgrounds, self.functions))
 
-    @cached_property
-    def blind(self) -> Explainer:
-        return self._explainer(controls.untrained(self.model, self.job.seed))
+    def __call__(self, shard: Sequence[InputRow]) -> list[Row]:
+        batches = self.batches(shard)
+        rows: list[Row] = [*batches.errors]
+        for system in batches.systems:
+            rows += self._trace(system)
+        return rows
 
-    def __call__(self, rows: Sequence[InputRow]) -> Tables:
-        tables: Tables = defaultdict(list)
-        for ids, system in self.systems(rows, tables):
-            self.trace(ids, system, tables)
-        return tables
-
-    def systems(self, rows: Sequence[InputRow], tables: Tables) -> Iterator[tuple[list[int], Masking]]:
-        """The rows that can be traced, in batches of one shape. The others become error rows."""
-        groups = defaultdict(list)
-        for row in rows:
-            if isinstance(given := self.model.medium.decode(row.input), Failure):
-                tables["traces"].append(error_row(row.id, given.cause))
-            else:
-                groups[self.model.medium.batch_key(given)].append((row.id, given, row.columns.get("label")))
-        for ids, inputs, labels in (zip(*group, strict=True) for group in groups.values()):
-            cut, seeds = self.model.cut(inputs, self.cutting), [input_seed(self.job.seed, i) for i in ids]
-            logits = self.model.logits(cut.x)
-            finite = logits.isfinite().all(1).tolist()
-            tables["traces"] += [
-                error_row(i, "the model's logits are not finite") for i, ok in zip(ids, finite, strict=True) if not ok
-            ]
-            if usable := [row for row, ok in enumerate(finite) if ok]:
-                system = Masking(self.explainer, cut, logits.argmax(1), seeds, inputs, labels)
-                yield [ids[row] for row in usable], system if all(finite) else system.of(usable)
-
-    def trace(self, ids: Sequence[int], system: Masking, tables: Tables) -> None:
-        traces = recurse(system, list(system.cut.live().numpy()), self.job.max_steps)
-        observed = self.observer.paths(system, [trace.path for trace in traces])
-        for row, (input_id, trace, steps) in enumerate(zip(ids, traces, observed, strict=True)):
-            if trace.error:
-                tables["traces"].append(error_row(input_id, trace.error))
+    def batches(self, shard: Sequence[InputRow]) -> Batches:
+        """Decode the inputs, and put those that can share a batch into one system."""
+        errors = []
+        groups: dict[Hashable, list[Subject]] = defaultdict(list)
+        for row in shard:
+            decoded = self.model.medium.decode(row.input)
+            if isinstance(decoded, Failure):
+                errors.append(FeatureTrace.failed(row.id, decoded.cause))
                 continue
-            found = verdict(trace, steps)
-            medium = self.model.medium
-            found |= medium.describe(system.inputs[row], self.cutting, system.cut.segments[row])._asdict()
-            for step in steps:
-                step["text"] = medium.what_is_left(system.inputs[row], step["mask"])
-            record(tables, input_id, found, steps)
-            if input_id in self.sampled and medium.pictured:
-                tables["samples"].append(
-                    {"input_id": input_id} | medium.snapshot(system.cut.x[row], system.cut.baseline[row])._asdict()
-                )
+            subject = Subject(row.id, decoded, input_seed(self.job.seed, row.id), row.columns.get("label"))
+            groups[self.model.medium.batch_key(decoded)].append(subject)
 
-        def some(rows: list[int]) -> Traced:
-            own = [traces[row] for row in rows], [observed[row] for row in rows]
-            return Traced(self.observer, system.of(rows), *own, self.job.max_steps)
+        systems = []
+        for subjects in groups.values():
+            system, have_class = self.system_for(subjects)
+            usable = [row for row, has_class in enumerate(have_class) if has_class]
+            unusable = [subject for subject, has_class in zip(subjects, have_class, strict=True) if not has_class]
+            errors += [FeatureTrace.failed(subject.input_id, NOT_FINITE) for subject in unusable]
+            if usable:
+                systems.append(system.only(usable) if unusable else system)
+        return Batches(systems, errors)
 
-        chosen = [row for row, i in enumerate(ids) if i in self.controlled and not traces[row].error]
+    def system_for(self, subjects: Sequence[Subject]) -> tuple[Masking, list[bool]]:
+        """The system that explains each input's prediction, and whether each has finite logits to predict from."""
+        cut = self.model.cut([subject.decoded for subject in subjects], self.cutting)
+        logits = self.model.logits(cut.x)
+        return Masking(self.explainer, subjects, cut, logits.argmax(1)), logits.isfinite().all(1).tolist()
+
+    def _trace(self, system: Masking) -> Iterator[Row]:
+        traces = recurse(system, system.first_masks(), self.job.max_steps)
+        steps = self.observer.observe_paths(system, [trace.path for trace in traces])
+        controlled = []
+        for row, (subject, trace) in enumerate(zip(system.subjects, traces, strict=True)):
+            if trace.error:
+                yield FeatureTrace.failed(subject.input_id, trace.error)
+                continue
+            yield from self._describe(system, row, trace, steps[row])
+            if subject.input_id in self.controlled_ids:
+                controlled.append(row)
+
+        if not controlled:
+            return
+        real = RealTraces(self.observer, system, traces, steps, self.job.max_steps)
         for name in self.job.controls:
-            rows = [row for row in chosen if name != "reseed" or traces[row].outcome == Outcome.FIXED_POINT]
-            control = partial(controls.random_weights, blind=self.blind) if name == "random_weights" else CONTROLS[name]
-            for row, found in zip(rows, control(some(rows)) if rows else (), strict=True):
-                beside = {"input_id": ids[row], "control": name, "trace_holds": observed[row][-1]["holds"]}
-                tables["controls"].append(beside | found)
-        for row in chosen if self.job.checks else ():
-            results = (theory.BY_NAME[name](some([row]), 0) for name in self.job.checks)
-            tables["checks"].append({"input_id": ids[row]} | {k: v for found in results for k, v in found.items()})
+            yield from self._control(name, real.only(controlled))
+        if self.job.checks:
+            yield from (run_checks(real.only([row]), self.job.checks) for row in controlled)
 
+    def _describe(self, system: Masking, row: int, trace: Trace[Mask], steps: list[FeatureStep]) -> Iterator[Row]:
+        """One input's rows, with what the medium has to say of it."""
+        medium = self.model.medium
+        subject = system.subjects[row]
+        judged = trace_row(trace, steps)
+        description = medium.describe(subject.decoded, self.cutting, system.cut.segments[row])
+        judged.text = description.text
+        judged.features = description.features
+        judged.segments = description.segments
+        yield judged
 
-CONTROLS = {"wrong_target": controls.wrong_target, "random_mask": controls.random_mask, "reseed": controls.reseed}
+        for step in steps:
+            step.text = medium.what_is_left(subject.decoded, step.mask)
+        yield from steps
+
+        if medium.pictured and subject.input_id in self.kept_ids:
+            snapshot = medium.snapshot(system.cut.x[row], system.cut.baseline[row])
+            yield FeatureSample(input_id=subject.input_id, image=snapshot.image, baseline=snapshot.baseline)
+
+    def _control(self, name: ControlName, real: RealTraces) -> list[ControlRow]:
+        match name:
+            case "wrong_target":
+                return controls.wrong_target(real)
+            case "random_mask":
+                return controls.random_mask(real)
+            case "reseed":
+                return controls.reseed(real)
+            case "random_weights":
+                return controls.random_weights(real, self.untrained_explainer)

@@ -3,44 +3,53 @@
 from collections.abc import Iterator, Sequence
 
 from fpray.core.work import Record
-from fpray.families.pictures import Figure, Frame, Graph, Query, Strip, Strips, class_name, film, literal
+from fpray.families.drawing import class_name, film, of_experiments
+from fpray.families.pictures import Figure, Frame, Graph, Pictures, Queries, StoredTrace, Strip, Strips
 
 MOST_NODES = 200
-QUERIES = {"table3": "The paper's Table 3"}
 
 
-def _prototypes(experiment: Record) -> str:
-    own = f"experiment = {literal(experiment['experiment'])}"
-    return f"SELECT prototype, class, successor, self_consistent, image\nFROM prototypes WHERE {own} ORDER BY prototype"
+def example(queries: Queries, stored: StoredTrace) -> Iterator[Figure]:
+    """The prototypes that a trace goes to, and those that are nearest to its start."""
+    prototypes = queries.query(_prototypes_sql(stored.experiment))
+
+    def draw(step: Record) -> Frame:
+        predicted = class_name(stored.experiment, step["prediction"])
+        number = step["prototype"]
+        if number is not None:
+            return Frame(prototypes[number]["image"], f"prototype {number}\n{predicted}")
+        return Frame(stored.sample["image"] if stored.sample else None, f"the input\n{predicted}")
+
+    yield Figure("", film(stored, draw))
+
+    frames = [draw(stored.steps[0])]
+    for number, distance in zip(stored.trace["nearest"], stored.trace["nearest_distances"], strict=True):
+        its_class = class_name(stored.experiment, prototypes[number]["class"])
+        frames.append(Frame(prototypes[number]["image"], f"{number}, at {distance:.3g}\n{its_class}"))
+    yield Figure("Its nearest prototypes", Strips([Strip(frames)]))
 
 
-def example(query: Query, experiment: Record, trace: Record, steps: Sequence[Record]) -> Iterator[Figure]:
-    prototypes = query(_prototypes(experiment))
-
-    def frame(step: Record) -> Frame:
-        if (p := step["prototype"]) is None:
-            return Frame(
-                (trace.get("sample") or {}).get("image"), f"the input\n{class_name(experiment, step['prediction'])}"
-            )
-        return Frame(prototypes[p]["image"], f"prototype {p}\n{class_name(experiment, step['prediction'])}")
-
-    yield Figure("", film(trace, steps, frame))
-    nearest = [
-        Frame(prototypes[p]["image"], f"{p}, at {distance:.3g}\n{class_name(experiment, prototypes[p]['class'])}")
-        for p, distance in zip(trace["nearest"], trace["nearest_distances"], strict=True)
-    ]
-    yield Figure("Its nearest prototypes", Strips([Strip([frame(steps[0]), *nearest])]))
-
-
-def overview(query: Query, experiments: Sequence[Record]) -> Iterator[Figure]:
+def overview(queries: Queries, experiments: Sequence[Record]) -> Iterator[Figure]:
+    """The paper's table, and each experiment's graph."""
+    yield queries.named("table3", "The paper's Table 3")
     for experiment in experiments:
-        if len(rows := query(sql := _prototypes(experiment))) > MOST_NODES:
-            yield Figure(
-                f"The prototypes: {experiment['name']}", Strips([]), sql, f"{len(rows):,} are too many to draw."
-            )
-        elif rows:
-            nodes = [Frame(row["image"], str(row["prototype"]), row["self_consistent"]) for row in rows]
+        title = f"The prototypes: {experiment['name']}"
+        sql = _prototypes_sql(experiment)
+        prototypes = queries.query(sql)
+        if len(prototypes) > MOST_NODES:
+            yield Figure(title, Strips([]), sql, f"{len(prototypes):,} are too many to draw.")
+        elif prototypes:
+            nodes = [Frame(row["image"], str(row["prototype"]), marked=row["self_consistent"]) for row in prototypes]
+            successors = [row["successor"] for row in prototypes]
             note = "Each decoded prototype points to its successor. A framed one is self-consistent."
-            yield Figure(
-                f"The prototypes: {experiment['name']}", Graph(nodes, [row["successor"] for row in rows]), sql, note
-            )
+            yield Figure(title, Graph(nodes, successors), sql, note)
+
+
+PICTURES = Pictures(example=example, overview=overview)
+
+
+def _prototypes_sql(experiment: Record) -> str:
+    return (
+        "SELECT prototype, class, successor, self_consistent, image\n"
+        f"FROM prototypes WHERE {of_experiments(experiment)} ORDER BY prototype"
+    )

@@ -1,10 +1,11 @@
+"""The keys of a prototypes job, and of a job that trains a prototype network."""
+
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from fpray.core.settings import Settings, setting
-from fpray.core.workspace import Workspace
-from fpray.families.base import Job, Plan, RecursionJob
+from fpray.families.settings import Job, RecursionJob
 from fpray.inputs.settings import Data, locate_data
 from fpray.models.classifiers.settings import ImageModel
 from fpray.models.locate import locate_model
@@ -14,6 +15,8 @@ from fpray.recursion.properties import OfClassifiers, SamePrediction, check_dist
 
 @dataclass(frozen=True, kw_only=True)
 class Nearest(Settings):
+    """The `explainer` block: where traces start, and where they may go."""
+
     start: Literal["inputs", "prototypes"] = "inputs"
     self_reference: bool = True
     """May a prototype be its own successor? An input's first hop excludes nothing either way."""
@@ -23,6 +26,8 @@ class Nearest(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class PrototypesJob(RecursionJob):
+    """A job of `kind: prototypes`."""
+
     data: Data | None = None  # type: ignore[assignment]
     model: ImageModel
     explainer: Nearest = setting(Nearest())
@@ -38,39 +43,30 @@ class PrototypesJob(RecursionJob):
             locate_data(self.data.source, folder)
         locate_model(self.model.source, folder)
 
-    def plan(self, workspace: Workspace) -> Plan:
-        from fpray.families.prototypes.plan import plan_files
-
-        return plan_files(self, workspace)
-
-    def plan_in_memory(self, model: Any, inputs: Any, labels: Any) -> Plan:
-        from fpray.families.prototypes.plan import plan_tensors
-
-        return plan_tensors(self, model, inputs, labels)
-
 
 @dataclass(frozen=True, kw_only=True)
-class Architecture(NewImageModel):
+class NewPrototypeNetwork(NewImageModel):
+    """The network that is to be trained."""
+
     source: Literal["protodnn", "protovae"]
     prototypes: int = setting(50, ge=1)
 
 
 @dataclass(frozen=True, kw_only=True)
 class PrototypeTraining(Training):
+    """The `training` block for a prototype network."""
+
     epochs: int = setting(10, ge=1)
     self_consistency: float = setting(0.0, ge=0)
     """The weight of a term that rewards each prototype for being the nearest to its own decoded image."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainingJob(Job):
-    model: Architecture
+class PrototypeTrainingJob(Job):
+    """A job for `fpray train` that makes a prototype network."""
+
+    model: NewPrototypeNetwork
     training: PrototypeTraining = setting(PrototypeTraining())
 
     def locate(self, folder: Path) -> None:
         self.training.locate(self.data.source, folder)
-
-    def plan(self, workspace: Workspace) -> Plan:
-        from fpray.families.prototypes.train import plan_training
-
-        return plan_training(self, workspace)

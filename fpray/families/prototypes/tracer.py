@@ -7,87 +7,90 @@ from itertools import pairwise
 import numpy as np
 import torch
 
-from fpray.core.work import Columns, Failure, InputRow, Record, Tables
-from fpray.families.prototypes import graph
-from fpray.families.prototypes.graph import INPUT, Graph, Hopping
-from fpray.families.prototypes.model import PrototypeModel, Seen
+from fpray.core.rows import Row
+from fpray.core.work import Failure, InputRow
+from fpray.families.prototypes.graph import INPUT, Hopping, PrototypeGraph
+from fpray.families.prototypes.model import Encoded, PrototypeModel
+from fpray.families.prototypes.rows import PrototypeStep, PrototypeTrace
 from fpray.families.prototypes.settings import PrototypesJob
 from fpray.inputs.image.decoding import to_png
+from fpray.recursion.classes import classify
 from fpray.recursion.loop import Trace, recurse
-from fpray.recursion.properties import Property, classified, test
-from fpray.recursion.verdict import error_row, judge, record
-
-COLUMNS: dict[str, Columns] = {
-    "traces": {"final_prototype": int, "nearest": list[int], "nearest_distances": list[float]},
-    "steps": {"distance": float},
-    "samples": {"image": bytes},
-    "prototypes": graph.COLUMNS,
-}
+from fpray.recursion.properties import Property, apply_properties
+from fpray.recursion.rows import SampleRow
+from fpray.recursion.verdict import judge
 
 
 @dataclass(frozen=True)
-class Recorder:
+class PrototypeTracer:
+    """One prototypes experiment. Only a trace that starts at an input needs the model, and only for its first hop."""
+
     job: PrototypesJob
-    graph: Graph
-    decoded: Seen
+    graph: PrototypeGraph
+    decoded_prototypes: Encoded
     """What the model makes of each decoded prototype."""
-    properties: Sequence[Property]
+    properties: Sequence[Property[PrototypeStep]]
+    kept_ids: Collection[int]
 
-    def __call__(self, tables: Tables, row: InputRow, trace: Trace[int], start: Seen, index: int) -> None:
-        """`start` has what the model makes of the trace's first state, at `index`."""
-        path, distances = trace.path, start.distances[index]
-        steps: list[Record] = [{"prototype": None if path[0] == INPUT else path[0], "prediction": None, "holds": None}]
-        for previous, p in pairwise(path):
-            distance = float(distances[p]) if previous == INPUT else self.graph.hop_distances[previous]
-            steps.append(steps[0] | {"prototype": p, "distance": distance})
-        if start.logits is not None and self.decoded.logits is not None:
-            logits = torch.cat([start.logits[index, None], self.decoded.logits[path[1:]]]).numpy()
-            seen = classified(logits, [int(logits[0].argmax())] * len(path), [row.columns.get("label")] * len(path))
-            for k, step in enumerate(steps):
-                step |= seen[k] | {"step": k, "logits": logits[k]}
-            test(self.properties, steps)
-        near, nearest = (values[: self.job.explainer.nearest].tolist() for values in distances.sort(stable=True))
-        verdict = judge(trace, steps, unchanged_certifies=True)
-        verdict |= {"final_prototype": path[-1], "nearest": nearest, "nearest_distances": near}
-        if start.logits is None:
-            verdict |= dict.fromkeys(("preserved", "certified", "first_violation"))
-        record(tables, row.id, verdict, steps)
+    def __call__(self, model: PrototypeModel, shard: Sequence[InputRow]) -> list[Row]:
+        if self.job.explainer.start == "prototypes":
+            return self._from_prototypes(shard)
+        return self._from_inputs(model, shard)
 
+    def _from_prototypes(self, shard: Sequence[InputRow]) -> list[Row]:
+        traces = recurse(Hopping(self.graph.successors), [row.id for row in shard], self.job.max_steps)
+        rows: list[Row] = []
+        for row, trace in zip(shard, traces, strict=True):
+            rows += self._describe(row, trace, self.decoded_prototypes, row.id)
+        return rows
 
-@dataclass
-class FromInputs:
-    model: PrototypeModel
-    recorder: Recorder
-    sampled: Collection[int]
-
-    def __call__(self, rows: Sequence[InputRow]) -> Tables:
-        tables: Tables = {"traces": [], "steps": [], "samples": []}
-        usable, images = [], []
-        for row in rows:
-            if isinstance(image := self.model.medium.decode(row.input), Failure):
-                tables["traces"].append(error_row(row.id, image.cause))
+    def _from_inputs(self, model: PrototypeModel, shard: Sequence[InputRow]) -> list[Row]:
+        rows: list[Row] = []
+        usable = []
+        images = []
+        for row in shard:
+            image = model.medium.decode(row.input)
+            if isinstance(image, Failure):
+                rows.append(PrototypeTrace.failed(row.id, image.cause))
             else:
                 usable.append(row)
                 images.append(image)
         if not images:
-            return tables
+            return rows
 
-        seen = self.model.see(self.model.medium.normalized(torch.from_numpy(np.stack(images))))
-        system = Hopping(self.recorder.graph.successors, seen.distances.argmin(1).tolist())
-        traces = recurse(system, [INPUT] * len(images), self.recorder.job.max_steps)
-        for i, (row, trace) in enumerate(zip(usable, traces, strict=True)):
-            if not seen.finite[i]:
-                tables["traces"].append(error_row(row.id, "its distances or its logits are not finite"))
+        encoded = model.see(model.medium.normalized(torch.from_numpy(np.stack(images))))
+        system = Hopping(self.graph.successors, first_hops=encoded.distances.argmin(1).tolist())
+        traces = recurse(system, [INPUT] * len(images), self.job.max_steps)
+        for place, (row, trace) in enumerate(zip(usable, traces, strict=True)):
+            if not encoded.finite[place]:
+                rows.append(PrototypeTrace.failed(row.id, "its distances or its logits are not finite"))
                 continue
-            self.recorder(tables, row, trace, seen, i)
-            if row.id in self.sampled:
-                tables["samples"].append({"input_id": row.id, "image": to_png(images[i])})
-        return tables
+            rows += self._describe(row, trace, encoded, place)
+            if row.id in self.kept_ids:
+                rows.append(SampleRow(input_id=row.id, image=to_png(images[place])))
+        return rows
 
+    def _describe(self, row: InputRow, trace: Trace[int], starts: Encoded, place: int) -> list[Row]:
+        """The trace's row and its steps. What the model makes of its first state is at `place` in `starts`."""
+        distances = starts.distances[place]
+        label = row.columns.get("label")
+        steps = [
+            PrototypeStep(input_id=row.id, step=number, label=label, prototype=None if state == INPUT else state)
+            for number, state in enumerate(trace.path)
+        ]
+        for step, (previous, state) in zip(steps[1:], pairwise(trace.path), strict=True):
+            step.distance = float(distances[state]) if previous == INPUT else self.graph.hop_distances[previous]
 
-def from_prototypes(recorder: Recorder, rows: Sequence[InputRow]) -> Tables:
-    tables: Tables = {"traces": [], "steps": []}
-    traces = recurse(Hopping(recorder.graph.successors), [row.id for row in rows], recorder.job.max_steps)
-    for row, trace in zip(rows, traces, strict=True):
-        recorder(tables, row, trace, recorder.decoded, row.id)
-    return tables
+        if starts.logits is not None and self.decoded_prototypes.logits is not None:
+            logits = torch.cat([starts.logits[place, None], self.decoded_prototypes.logits[trace.path[1:]]]).numpy()
+            classify(steps, logits, targets=[int(logits[0].argmax())] * len(steps))
+            apply_properties(self.properties, steps, first=steps[0])
+
+        judged = judge(PrototypeTrace, trace, steps, unchanged_certifies=True)
+        if starts.logits is None:
+            judged.withhold_verdict()
+        by_distance = distances.sort(stable=True)
+        judged.final_prototype = trace.path[-1]
+        judged.nearest = by_distance.indices[: self.job.explainer.nearest].tolist()
+        judged.nearest_distances = by_distance.values[: self.job.explainer.nearest].tolist()
+        return [judged, *steps]

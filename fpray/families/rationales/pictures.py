@@ -3,17 +3,29 @@
 from collections.abc import Iterator, Sequence
 
 from fpray.core.work import Record
-from fpray.families.pictures import Figure, Frame, Query, changes, film
-
-CLASS = "category"
-QUERIES = {"rationales": "Answers and explanations"}
+from fpray.families.drawing import changes, film
+from fpray.families.pictures import Figure, Frame, Pictures, Queries, StoredTrace
 
 
-def example(query: Query, experiment: Record, trace: Record, steps: Sequence[Record]) -> Iterator[Figure]:
-    def frame(step: Record) -> Frame:
-        answer = f"answer: {step['model_answer']}" + "\nexplanation cut off" * bool(step["text_cut_off"])
-        if not (k := step["step"]):
-            return Frame([(trace["prompt"], "")], answer)
-        return Frame(changes(steps[k - 1]["text"] if k > 1 else step["text"], step["text"], " "), answer)
+def example(queries: Queries, stored: StoredTrace) -> Iterator[Figure]:
+    """The prompt, and then each explanation against the one before it."""
 
-    yield Figure("", film(trace, steps, frame))
+    def draw(step: Record) -> Frame:
+        number = step["step"]
+        caption = f"answer: {step['model_answer']}"
+        if step["text_cut_off"]:
+            caption += "\nexplanation cut off"
+        if number == 0:
+            return Frame([(stored.trace["prompt"], "")], caption)
+        previous_text = stored.steps[number - 1]["text"] if number > 1 else step["text"]
+        return Frame(changes(previous_text, step["text"], " "), caption)
+
+    yield Figure("", film(stored, draw))
+
+
+def overview(queries: Queries, experiments: Sequence[Record]) -> Iterator[Figure]:
+    """The family's named query."""
+    yield queries.named("rationales", "Answers and explanations")
+
+
+PICTURES = Pictures(example=example, overview=overview, class_column="category", text_column="prompt")

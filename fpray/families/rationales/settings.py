@@ -1,18 +1,18 @@
+"""The keys of a rationales job."""
+
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from string import Formatter
-from typing import Any
 
 from fpray.core.settings import Settings, setting
-from fpray.core.work import Record
-from fpray.core.workspace import Workspace
-from fpray.families.base import Plan, RecursionJob
+from fpray.families.settings import RecursionJob
 from fpray.inputs.settings import locate_data
 from fpray.models.language.settings import CausalModel
 from fpray.models.locate import locate_checkpoint
 
 SIMILARITY_SOURCE = "explainer.similarity.source"
+LITERAL_BRACES = "For a brace itself, write `{{` or `}}`"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,26 +30,36 @@ class Templates(Settings):
 
     def __post_init__(self) -> None:
         _check("answer", self.answer, needs="prompt")
-        _check("explain", self.explain, needs="answer", may="prompt")
-        _check("answer_again", self.answer_again, needs="explanation", may="prompt")
-        _check("explain_again", self.explain_again, needs="explanation", may="prompt answer")
-        _check("lead", self.lead, may="prompt")
+        _check("explain", self.explain, needs="answer", may=("prompt",))
+        _check("answer_again", self.answer_again, needs="explanation", may=("prompt",))
+        _check("explain_again", self.explain_again, needs="explanation", may=("prompt", "answer"))
+        _check("lead", self.lead, may=("prompt",))
 
 
-def _check(name: str, template: str, needs: str = "", may: str = "") -> None:
-    allowed, literal = f"{needs} {may}".split(), "For a brace itself, write `{{` or `}}`"
+def _check(name: str, template: str, needs: str | None = None, may: tuple[str, ...] = ()) -> None:
+    """Refuse a template that lacks the slot that it `needs`, or has any other than those that it `may` have."""
+    allowed = (needs, *may) if needs else may
     try:
-        slots = [slot[1:] for slot in Formatter().parse(template) if slot[1] is not None]
+        pieces = list(Formatter().parse(template))
     except ValueError:
-        raise ValueError(f"`{name}` has a brace that doesn't pair. {literal}") from None
-    if any(field not in allowed or spec or conversion for field, spec, conversion in slots):
-        raise ValueError(f"`{name}` may hold only {', '.join(f'{{{field}}}' for field in allowed)}. {literal}")
-    if needs and needs not in (field for field, _, _ in slots):
+        raise ValueError(f"`{name}` has a brace that doesn't pair. {LITERAL_BRACES}") from None
+
+    slots = []
+    for _, slot, format_spec, conversion in pieces:
+        if slot is None:
+            continue
+        if slot not in allowed or format_spec or conversion:
+            in_braces = ", ".join("{" + each_allowed + "}" for each_allowed in allowed)
+            raise ValueError(f"`{name}` may hold only {in_braces}. {LITERAL_BRACES}")
+        slots.append(slot)
+    if needs and needs not in slots:
         raise ValueError(f"`{name}` must hold {{{needs}}}")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Similarity(Settings):
+    """When two explanations count as the same though their words differ."""
+
     source: str = setting("hf:sentence-transformers/all-MiniLM-L6-v2", identity=False, min_length=1)
     """`hf:NAME` or a folder: a model of sentence-transformers."""
     revision: str | None = setting(None, identity=False)
@@ -59,6 +69,8 @@ class Similarity(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class Rationale(Settings):
+    """The `explainer` block: what the model is asked, and how its replies are read."""
+
     templates: Templates = Templates()
     answer_pattern: str = r'^[^"\n]+'
     """Its first match in a reply, or its group, is the answer. By default, up to the lead's closing quote."""
@@ -78,6 +90,8 @@ class Rationale(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class RationalesJob(RecursionJob):
+    """A job of `kind: rationales`."""
+
     model: CausalModel
     explainer: Rationale = Rationale()
 
@@ -86,18 +100,3 @@ class RationalesJob(RecursionJob):
         locate_checkpoint(self.model.source, folder, "model.source")
         if self.explainer.similarity:
             locate_checkpoint(self.explainer.similarity.source, folder, SIMILARITY_SOURCE)
-
-    def plan(self, workspace: Workspace) -> Plan:
-        from fpray.families.rationales.plan import plan_files
-
-        return plan_files(self, workspace)
-
-    def plan_in_memory(self, model: Any, inputs: Any, labels: Any) -> Plan:
-        from fpray.families.rationales.plan import plan_objects
-
-        return plan_objects(self, model, inputs, labels)
-
-    def compare_backends(self, workspace: Workspace) -> list[Record]:
-        from fpray.families.rationales.compare import compare
-
-        return compare(self, workspace)

@@ -3,18 +3,27 @@
 from collections.abc import Iterator, Sequence
 
 from fpray.core.work import Record
-from fpray.families.pictures import Figure, Frame, Query, changes, class_name, film
+from fpray.families.drawing import changes, class_name, film
+from fpray.families.pictures import Figure, Frame, Pictures, Queries, StoredTrace
 
-QUERIES = {"rules": "The first rule and the last"}
+
+def example(queries: Queries, stored: StoredTrace) -> Iterator[Figure]:
+    """The input, and then each rule against the one before it."""
+
+    def draw(step: Record) -> Frame:
+        predicted = class_name(stored.experiment, step["prediction"])
+        if step["step"] == 0:
+            return Frame([(step["text"], "")], predicted)
+        previous_rule = stored.steps[step["step"] - 1]["rule"] or step["rule"]
+        caption = f"{predicted}\nprecision {step['rule_precision']:.3f}, coverage {step['coverage']:.2f}"
+        return Frame(changes(previous_rule, step["rule"], " and "), caption)
+
+    yield Figure("", film(stored, draw))
 
 
-def example(query: Query, experiment: Record, trace: Record, steps: Sequence[Record]) -> Iterator[Figure]:
-    def frame(step: Record) -> Frame:
-        name = class_name(experiment, step["prediction"])
-        if not (k := step["step"]):
-            return Frame([(step["text"], "")], name)
-        before = steps[k - 1]["rule"] or step["rule"]
-        measured = f"{name}\nprecision {step['rule_precision']:.3f}, coverage {step['coverage']:.2f}"
-        return Frame(changes(before, step["rule"], " and "), measured)
+def overview(queries: Queries, experiments: Sequence[Record]) -> Iterator[Figure]:
+    """The family's named query."""
+    yield queries.named("rules", "The first rule and the last")
 
-    yield Figure("", film(trace, steps, frame))
+
+PICTURES = Pictures(example=example, overview=overview)

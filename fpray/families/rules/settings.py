@@ -1,11 +1,12 @@
+"""The keys of a rules job."""
+
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from fpray.core.functions import locate_function
 from fpray.core.settings import Settings, setting
-from fpray.core.workspace import Workspace
-from fpray.families.base import Plan, RecursionJob
+from fpray.families.settings import RecursionJob
 from fpray.inputs.settings import locate_data
 from fpray.models.classifiers.settings import TableModel
 from fpray.recursion.properties import OfClassifiers, SamePrediction, check_distinct
@@ -13,6 +14,8 @@ from fpray.recursion.properties import OfClassifiers, SamePrediction, check_dist
 
 @dataclass(frozen=True, kw_only=True)
 class Ruling(Settings):
+    """The `explainer` block: how rules are found, and how a row is made of one."""
+
     source: str | None = setting(None, identity=False)
     """`file.py:function`, to find the rules yourself. By default they are anchors."""
     precision: float = setting(0.95, gt=0, le=0.99)
@@ -29,10 +32,11 @@ class Ruling(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class RulesJob(RecursionJob):
+    """A job of `kind: rules`."""
+
     model: TableModel
     explainer: Ruling = setting(Ruling())
     properties: tuple[OfClassifiers, ...] = (SamePrediction(),)
-
     controls: tuple[Literal["reseed"], ...] = ("reseed",)
 
     def __post_init__(self) -> None:
@@ -41,13 +45,3 @@ class RulesJob(RecursionJob):
     def locate(self, folder: Path) -> None:
         locate_data(self.data.source, folder)
         locate_function(self.model.source, folder, "model.source")
-
-    def plan(self, workspace: Workspace) -> Plan:
-        from fpray.families.rules.plan import plan_files
-
-        return plan_files(self, workspace)
-
-    def plan_in_memory(self, model: Any, inputs: Any, labels: Any) -> Plan:
-        from fpray.families.rules.plan import plan_objects
-
-        return plan_objects(self, model, inputs, labels)

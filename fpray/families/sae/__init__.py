@@ -1,6 +1,9 @@
 """Section 3.3: feed a sparse autoencoder its own reconstruction, and patch every step into the language model."""
 
-from fpray.families.base import Family
-from fpray.families.sae.settings import SaeJob, TrainingJob
+from fpray.families.family import Family
+from fpray.families.sae.rows import SaeStep, SaeTrace
+from fpray.families.sae.settings import SaeJob, SaeTrainingJob
 
-FAMILY = Family(SaeJob, TrainingJob)
+FAMILY = Family(
+    package=__name__, job=SaeJob, rows=(SaeTrace, SaeStep), training_job=SaeTrainingJob, model_digests=("model", "SAE")
+)

@@ -1,8 +1,9 @@
 """The same prompts and the same patches on transformers and on vLLM."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import islice
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,53 +11,65 @@ from torch import Tensor
 from fpray.core.errors import JobError
 from fpray.core.work import Failure, Record
 from fpray.core.workspace import Workspace
-from fpray.families.base import Plan
+from fpray.families.plans import RunPlan
+from fpray.families.sae.plan import plan_files
 from fpray.families.sae.settings import SaeJob
-from fpray.families.sae.tracer import Experiment
+from fpray.families.sae.tracer import SaeTracer
 from fpray.models.language import vllm_engine
 from fpray.models.language.agreement import SAMPLE, finding, using
+from fpray.models.language.model import LanguageModel
 
-TOLERANCES = {"float32": (1e-3, 1e-4), "bfloat16": (0.1, 0.05)}
-"""For the activation's relative error, and for the KL divergence in nats."""
+TOLERATED_RELATIVE_ERROR = {"float32": 1e-3, "bfloat16": 0.1}
+TOLERATED_KL = {"float32": 1e-4, "bfloat16": 0.05}
 PATCHES = ("its own activation", "the SAE's reconstruction", "another prompt's activation")
 
 
-class Seen(NamedTuple):
+class Patched(NamedTuple):
+    """What one back end made of some prompts."""
+
     prompts: list[list[int]]
-    states: Tensor
+    patches: Tensor
     """(prompts, patches, width)"""
     z: Tensor
+    """(prompts, width): the activations that it read."""
     log_p: Tensor
     """(prompts, patches, vocabulary)"""
 
 
-def compare(job: SaeJob, workspace: Workspace) -> list[Record]:
+def compare_backends(job: SaeJob, workspace: Workspace) -> list[Record]:
+    """A finding for the activations of the first few prompts, and one for the predictions under each patch."""
     vllm_engine.require()
-    plain, fast = (replace(job, model=replace(job.model, backend=b)).plan(workspace) for b in ("transformers", "vllm"))
-    truth = using(plain.load, lambda lm: _see(cast(Experiment, plain.start(lm)), plain, None))
-    found = using(fast.load, lambda lm: _see(cast(Experiment, fast.start(lm)), fast, truth))
-    errors = (found.z - truth.z).norm(dim=1) / truth.z.norm(dim=1)
-    kl = (truth.log_p.exp() * (truth.log_p - found.log_p)).sum(2).abs()
-    for_z, for_kl = TOLERANCES[plain.facts["dtype"]]
-    return [finding("the activation: relative error", errors.tolist(), for_z)] + [
-        finding(f"patched with {patch}: KL", own.tolist(), for_kl) for patch, own in zip(PATCHES, kl.T, strict=True)
-    ]
+    on_transformers = plan_files(replace(job, model=replace(job.model, backend="transformers")), workspace)
+    on_vllm = plan_files(replace(job, model=replace(job.model, backend="vllm")), workspace)
+    expected = using(on_transformers.program.load, partial(_patch, on_transformers, None))
+    actual = using(on_vllm.program.load, partial(_patch, on_vllm, expected))
+
+    dtype = on_transformers.dtype or "float32"
+    errors = (actual.z - expected.z).norm(dim=1) / expected.z.norm(dim=1)
+    findings = [finding("the activation: relative error", errors.tolist(), TOLERATED_RELATIVE_ERROR[dtype])]
+    kl = (expected.log_p.exp() * (expected.log_p - actual.log_p)).sum(2).abs()
+    for patch, kl_by_prompt in zip(PATCHES, kl.T, strict=True):
+        findings.append(finding(f"patched with {patch}: KL", kl_by_prompt.tolist(), TOLERATED_KL[dtype]))
+    return findings
 
 
 @torch.no_grad()
-def _see(experiment: Experiment, plan: Plan, earlier: Seen | None) -> Seen:
-    """The second back end is given the first one's vectors, so that a difference can't compound."""
-    prompts = earlier.prompts if earlier else _prompts(experiment, plan)
-    readings = experiment.patcher.read(prompts, experiment.job.explainer.position)
+def _patch(plan: RunPlan, earlier: Patched | None, lm: LanguageModel) -> Patched:
+    """The second back end is given the `earlier` one's vectors, so that a difference can't compound."""
+    tracer = plan.program.start(lm)
+    assert isinstance(tracer, SaeTracer)
+    prompts = earlier.prompts if earlier else _first_prompts(tracer, plan)
+    readings = tracer.patcher.read(prompts, tracer.job.explainer.position)
     z = torch.stack([reading.z for reading in readings]).float()
-    states = earlier.states if earlier else torch.stack([z, experiment.sae(z).reconstruction, z.roll(1, 0)], dim=1)
-    logits = torch.stack(list(experiment.patcher.logits(readings, list(states.to(z.device)))))
-    return Seen(prompts, states.cpu(), z.cpu(), logits.cpu().double().log_softmax(2))
+    patches = earlier.patches if earlier else torch.stack([z, tracer.sae(z).reconstruction, z.roll(1, 0)], dim=1)
+    logits = torch.stack(list(tracer.patcher.logits(readings, list(patches.to(z.device)))))
+    return Patched(prompts, patches.cpu(), z.cpu(), logits.cpu().double().log_softmax(2))
 
 
-def _prompts(experiment: Experiment, plan: Plan) -> list[list[int]]:
-    encoded = (experiment.encode(row.input) for row in plan.source.scan(range(plan.n_inputs)))
+def _first_prompts(tracer: SaeTracer, plan: RunPlan) -> list[list[int]]:
+    encoded = (tracer.encode(row.input) for row in plan.source.scan(range(plan.n_inputs)))
     usable = (tokens for tokens in encoded if not isinstance(tokens, Failure) and len(tokens) < vllm_engine.CONTEXT)
-    if not (prompts := list(islice(usable, SAMPLE))):
+    prompts = list(islice(usable, SAMPLE))
+    if not prompts:
         raise JobError("data.source: none of its prompts can be run, so there is nothing to compare.")
     return prompts

@@ -4,49 +4,34 @@ from collections.abc import Iterator, Sequence
 
 from fpray.core.printable import printable
 from fpray.core.work import Record
-from fpray.families.pictures import Figure, Frame, Lines, Panel, Query, film, of, series
+from fpray.families.drawing import film, of_experiments, series
+from fpray.families.pictures import Figure, Frame, Lines, Panel, Pictures, Queries, StoredTrace
 
-CLASS = "category"
-QUERIES = {"divergence": "The paper's verdict beside the true one", "table2": "The paper's Table 2"}
-STOP = "the paper stops"
-
-
-def _panels(rows: Sequence[Record], stop: float | None, norm: str) -> Lines:
-    marks = [] if stop is None else [(stop, STOP)]
-    overlaps = [
-        line._replace(name=name)
-        for column, name in (("jaccard_previous", "with the step before"), ("jaccard_first", "with step 1"))
-        for line in series(rows, "step", column)
-    ]
-    return Lines(
-        [
-            Panel("step", norm, series(rows, "step", "norm"), "log", marks),
-            Panel("step", "Jaccard index of the latents", overlaps, "share", marks),
-            Panel("step", "KL from the unpatched model, nats", series(rows, "step", "kl"), "linear", marks),
-        ]
-    )
+OVERLAP_NAMES = {"jaccard_previous": "with the step before", "jaccard_first": "with step 1"}
 
 
-def example(query: Query, experiment: Record, trace: Record, steps: Sequence[Record]) -> Iterator[Figure]:
-    def frame(step: Record) -> Frame:
-        tops = zip(step["top_tokens"] or (), step["top_probabilities"] or (), strict=True)
-        known = steps[0]["top_tokens"]
-        pieces = [
-            piece
-            for token, p in tops
-            for piece in ((f"“{printable(token)}”", "" if token in known else "new"), (f" {p:.2f}  ", ""))
-        ]
-        return Frame(pieces or [("the logits overflowed", "gone")])
+def example(queries: Queries, stored: StoredTrace) -> Iterator[Figure]:
+    """The likeliest next tokens at each step, and the charts of this one trace."""
+    unpatched_tokens = stored.steps[0]["top_tokens"]
 
-    yield Figure(
-        trace["prompt"],
-        film(trace, steps, frame),
-        note="The five likeliest next tokens. Those that step 0 lacks are marked.",
-    )
-    yield Figure("", _panels(steps, trace["support_repeat_step"], "norm"))
+    def draw(step: Record) -> Frame:
+        if not step["top_tokens"]:
+            return Frame([("the logits overflowed", "gone")])
+        pieces = []
+        for token, probability in zip(step["top_tokens"], step["top_probabilities"], strict=True):
+            pieces.append((f"“{printable(token)}”", "" if token in unpatched_tokens else "new"))
+            pieces.append((f" {probability:.2f}  ", ""))
+        return Frame(pieces)
+
+    note = "The five likeliest next tokens. Those that step 0 lacks are marked."
+    yield Figure(stored.trace["prompt"], film(stored, draw), note=note)
+    yield Figure("", _charts(stored.steps, stored.trace["support_repeat_step"], "norm"))
 
 
-def overview(query: Query, experiments: Sequence[Record]) -> Iterator[Figure]:
+def overview(queries: Queries, experiments: Sequence[Record]) -> Iterator[Figure]:
+    """The family's tables, and the charts of each experiment's median prompt."""
+    yield queries.named("divergence", "The paper's verdict beside the true one")
+    yield queries.named("table2", "The paper's Table 2")
     for experiment in experiments:
         sql = (
             "SELECT step, count(*) AS prompts, median(steps.norm / traces.norm) AS norm,\n"
@@ -54,10 +39,26 @@ def overview(query: Query, experiments: Sequence[Record]) -> Iterator[Figure]:
             "  quantile_cont(steps.norm / traces.norm, 0.9) AS norm_high,\n"
             "  median(jaccard_previous) AS jaccard_previous, median(jaccard_first) AS jaccard_first,\n"
             "  median(kl) AS kl, median(support_repeat_step) AS paper_stops\n"
-            f"FROM steps JOIN traces USING (experiment, input_id) WHERE {of([experiment])} AND isfinite(steps.norm)\n"
+            "FROM steps JOIN traces USING (experiment, input_id)\n"
+            f"WHERE {of_experiments(experiment)} AND isfinite(steps.norm)\n"
             "GROUP BY step ORDER BY step"
         )
-        if rows := query(sql):
+        medians = queries.query(sql)
+        if medians:
             note = "Medians over the prompts that reach each step. The band holds 80% of them."
-            lines = _panels(rows, rows[0]["paper_stops"], "norm, over the first")
-            yield Figure(f"Along the recursion: {experiment['name']}", lines, sql, note)
+            charts = _charts(medians, medians[0]["paper_stops"], "norm, over the first")
+            yield Figure(f"Along the recursion: {experiment['name']}", charts, sql, note)
+
+
+PICTURES = Pictures(example=example, overview=overview, class_column="category", text_column="prompt")
+
+
+def _charts(steps: Sequence[Record], paper_stops: float | None, norm_label: str) -> Lines:
+    marks = [] if paper_stops is None else [(paper_stops, "the paper stops")]
+    overlaps = []
+    for column, name in OVERLAP_NAMES.items():
+        overlaps += [line._replace(name=name) for line in series(steps, "step", column)]
+    norm = Panel("step", norm_label, series(steps, "step", "norm"), "log", marks)
+    overlap = Panel("step", "Jaccard index of the latents", overlaps, "share", marks)
+    kl = Panel("step", "KL from the unpatched model, nats", series(steps, "step", "kl"), "linear", marks)
+    return Lines([norm, overlap, kl])

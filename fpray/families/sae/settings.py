@@ -1,40 +1,50 @@
+"""The keys of an SAE job, and of a job that trains an SAE."""
+
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from fpray.core.errors import JobError
-from fpray.core.functions import split_function
+from fpray.core.functions import locate_function, split_function
 from fpray.core.settings import Settings, setting
-from fpray.core.work import Record
-from fpray.core.workspace import Workspace
-from fpray.families.base import Job, Plan, RecursionJob
+from fpray.families.sae.rows import SaeStep
+from fpray.families.settings import Job, RecursionJob
 from fpray.inputs.settings import Data, locate_data
 from fpray.models.language.settings import CausalModel
-from fpray.models.locate import locate_checkpoint, locate_model
-from fpray.recursion.properties import Custom, Property, SamePrediction, check_distinct
+from fpray.models.locate import locate_checkpoint
+from fpray.recursion.properties import CustomProperty, Property, SamePrediction, check_distinct
+
+FEWEST_TOKENS = 256
+"""With fewer activations than this, no SAE is trained."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class AnswerInTopK(Property):
+class AnswerInTopK(Property[SaeStep]):
+    """The data's answer is among the `k` likeliest next tokens."""
+
     name: Literal["answer-in-top-k"]
     k: int = setting(5, ge=1)
 
-    def holds(self, step: Record, first: Record) -> bool:
-        return step["answer_rank"] is not None and step["answer_rank"] <= self.k
+    def holds(self, step: SaeStep, first: SaeStep) -> bool:
+        return step.answer_rank is not None and step.answer_rank <= self.k
 
 
 @dataclass(frozen=True, kw_only=True)
-class KlBelow(Property):
+class KlBelow(Property[SaeStep]):
+    """The next token's distribution stays within `bound` of the unpatched model's."""
+
     name: Literal["kl-below"]
     bound: float = setting(gt=0)
     """In nats, from the unpatched model."""
 
-    def holds(self, step: Record, first: Record) -> bool:
-        return step["kl"] < self.bound
+    def holds(self, step: SaeStep, first: SaeStep) -> bool:
+        return step.kl is not None and step.kl < self.bound
 
 
 @dataclass(frozen=True, kw_only=True)
 class Autoencoding(Settings):
+    """The `explainer` block: which SAE, and where in the model it sits."""
+
     source: str | None = setting(None, identity=False)
     """`hf:NAME`, a folder, or `file.py:function` for any object with `encode` and `decode`."""
     revision: str | None = setting(None, identity=False)
@@ -56,10 +66,12 @@ class Autoencoding(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class SaeJob(RecursionJob):
+    """A job of `kind: sae`."""
+
     model: CausalModel
     explainer: Autoencoding
     max_steps: int = setting(500, ge=1)
-    properties: tuple[SamePrediction | AnswerInTopK | KlBelow | Custom, ...] = (SamePrediction(),)
+    properties: tuple[SamePrediction | AnswerInTopK | KlBelow | CustomProperty, ...] = (SamePrediction(),)
     controls: tuple[Literal["noise"], ...] = ("noise",)
 
     def __post_init__(self) -> None:
@@ -70,32 +82,21 @@ class SaeJob(RecursionJob):
         locate_checkpoint(self.model.source, folder, "model.source")
         if self.explainer.source is None:
             raise JobError("explainer.source: this key is required.")
-        locate = locate_model if split_function(self.explainer.source) else locate_checkpoint
-        locate(self.explainer.source, folder, "explainer.source")
-
-    def plan(self, workspace: Workspace) -> Plan:
-        from fpray.families.sae.plan import plan_files
-
-        return plan_files(self, workspace)
-
-    def plan_in_memory(self, model: Any, inputs: Any, labels: Any) -> Plan:
-        from fpray.families.sae.plan import plan_objects
-
-        return plan_objects(self, model, inputs, labels)
-
-    def compare_backends(self, workspace: Workspace) -> list[Record]:
-        from fpray.families.sae.compare import compare
-
-        return compare(self, workspace)
+        if split_function(self.explainer.source):
+            locate_function(self.explainer.source, folder, "explainer.source")
+        else:
+            locate_checkpoint(self.explainer.source, folder, "explainer.source")
 
 
 @dataclass(frozen=True, kw_only=True)
 class SaeTraining(Settings):
+    """The `training` block for an SAE."""
+
     hookpoint: str
     k: int = setting(192, ge=1)
     expansion_factor: int = setting(4, ge=1)
     """Latents for each dimension of the activation."""
-    tokens: int = setting(65_536, ge=256)
+    tokens: int = setting(65_536, ge=FEWEST_TOKENS)
     """The most activations to learn from, of which a tenth is held out."""
     epochs: int = setting(12, ge=1)
     batch_size: int = setting(512, ge=1)
@@ -103,7 +104,9 @@ class SaeTraining(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainingJob(Job):
+class SaeTrainingJob(Job):
+    """A job for `fpray train` that makes an SAE."""
+
     data: Data | None = None  # type: ignore[assignment]
     """Texts, as a table of prompts. Without any, the model writes its own."""
     model: CausalModel
@@ -117,8 +120,3 @@ class TrainingJob(Job):
         if self.data:
             locate_data(self.data.source, folder)
         locate_checkpoint(self.model.source, folder, "model.source")
-
-    def plan(self, workspace: Workspace) -> Plan:
-        from fpray.families.sae.train import plan_training
-
-        return plan_training(self, workspace)

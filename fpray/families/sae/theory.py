@@ -5,110 +5,149 @@ are the encoder's columns and the decoder's rows for S. Codes follow a -> a V U 
 """
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fpray.core.work import Columns, Record
+from fpray.core.rows import Integers
 from fpray.families.sae.autoencoder import Autoencoder, Sae
 
-COLUMNS: Columns = {
-    "spectral_radius": float,
-    "closed_form_norm": float,
-    "closed_form_distance": float,
-    "closed_form_keeps_set": bool,
-    "contraction_radius": float,
-    "linear_verdict": str,
-}
 SQUARINGS = 26
+FEWEST_SQUARINGS = 10
+SETTLED = 1e-12
+"""The relative change of a power's norm below which more squarings would change nothing."""
 MARGINAL = 1e-5
 """How near 1 an eigenvalue's size may be before float32 can't tell."""
+LINEARITY_PROBES = 8
+FAR = 1e3
+"""An affine map is also tried this many times as far out as real activations lie."""
+LINEARITY_TOLERANCE = 1e-4
+
+
+@dataclass(frozen=True)
+class Reasons:
+    """What the theory says of a trace. `SaeTrace` has columns of these names, and says what each means."""
+
+    spectral_radius: float | None = None
+    closed_form_norm: float | None = None
+    closed_form_distance: float | None = None
+    closed_form_keeps_set: bool | None = None
+    contraction_radius: float | None = None
+    linear_verdict: str | None = None
 
 
 def spectral_radius(A: Tensor) -> float:
     """Gelfand's |A^n|^(1/n) at n = 2^26: good to seven digits, and quick on a GPU."""
-    log, previous = A.new_zeros(()), A.new_zeros(())
-    for doublings in range(SQUARINGS + 1):
+    log_radius = A.new_zeros(())
+    previous_norm = A.new_zeros(())
+    for squarings in range(SQUARINGS + 1):
         norm = torch.linalg.matrix_norm(A).clamp_min(torch.finfo(A.dtype).tiny)
-        log, A = log + norm.log() / 2**doublings, A / norm
-        # Once the power has settled, all later norms are this one. Only all of them can show a radius below 1.
-        if A.is_cpu and doublings > 9 and log > 0 and abs(norm - previous) < 1e-12 * norm:
-            return float((log + norm.log() / 2**doublings).exp())
-        A, previous = A @ A, norm
-    return float(log.exp())
+        term = norm.log() / 2**squarings
+        log_radius = log_radius + term
+        # Once the power has settled, all later norms are this one, and their terms add up to this term.
+        # Only all of them can show a radius below 1. On a GPU, asking would cost more than it saves.
+        may_stop = A.is_cpu and squarings >= FEWEST_SQUARINGS and log_radius > 0
+        if may_stop and abs(norm - previous_norm) < SETTLED * norm:
+            return float((log_radius + term).exp())
+        A = A / norm
+        A = A @ A
+        previous_norm = norm
+    return float(log_radius.exp())
 
 
-def reason(sae: Sae, latents: NDArray[Any], last: NDArray[np.float32]) -> Record:
-    """What the affine map on a trace's final active set says of it."""
+def affine_reasons(sae: Sae, latents: Integers, last: NDArray[np.float32]) -> Reasons:
+    """What the affine map on a trace's final active set says of it. `last` is the trace's last finite state."""
     S = torch.from_numpy(latents).to(sae.W_enc.device)
-    U, b, V = sae.W_enc[S].double().T, sae.b_enc[S].double(), sae.W_dec[S].double()
+    U = sae.W_enc[S].double().T
+    V = sae.W_dec[S].double()
+    b = sae.b_enc[S].double()
     if sae.gain is not None and sae.b_mag is not None:
-        U, b = U * sae.gain[S], sae.b_mag[S].double()
+        U = U * sae.gain[S]
+        b = sae.b_mag[S].double()
     c = (sae.b_dec - sae.shift).double() @ U + b
     # V U and U V have the same eigenvalues but for zeros, so the smaller serves.
     in_codes = len(S) <= len(U)
     A = V @ U if in_codes else U @ V
-    found: Record = {"spectral_radius": spectral_radius(A) if len(S) else 0.0}
+    radius = spectral_radius(A) if len(S) else 0.0
 
     identity = torch.eye(len(A), dtype=A.dtype, device=A.device)
-    solution, singular = torch.linalg.solve_ex((identity - A).T, c if in_codes else c @ V)
-    z = (solution @ V if in_codes else solution) + sae.b_dec
-    if singular or not z.isfinite().all() or abs(found["spectral_radius"] - 1) < MARGINAL:
-        return found
-    _, selected, values = sae(z.float()[None])
-    found |= {
-        "closed_form_norm": float(z.norm()),
-        "closed_form_distance": float((z.cpu() - torch.from_numpy(last)).norm()),
-        "closed_form_keeps_set": torch.equal(selected[values != 0], S),
-    }
-    if found["closed_form_keeps_set"] and found["spectral_radius"] < 1:
+    solution, is_singular = torch.linalg.solve_ex((identity - A).T, c if in_codes else c @ V)
+    fixed_point = (solution @ V if in_codes else solution) + sae.b_dec
+    if is_singular or not fixed_point.isfinite().all() or abs(radius - 1) < MARGINAL:
+        return Reasons(spectral_radius=radius)
+
+    _, selected, values = sae(fixed_point.float()[None])
+    reasons = Reasons(
+        spectral_radius=radius,
+        closed_form_norm=float(fixed_point.norm()),
+        closed_form_distance=float((fixed_point.cpu() - torch.from_numpy(last)).norm()),
+        closed_form_keeps_set=torch.equal(selected[values != 0], S),
+    )
+    if reasons.closed_form_keeps_set and radius < 1:
         # The square of the map's operator norm: below 1, it brings any two points of the ball closer.
         stretch = (U.T @ U) @ (V @ V.T) if in_codes else A @ A.T
-        if not len(S) or spectral_radius(stretch) < 1:
-            found["contraction_radius"] = _room(sae, z.float(), S)
-    return found
+        if len(S) == 0 or spectral_radius(stretch) < 1:
+            return replace(reasons, contraction_radius=_room(sae, fixed_point.float(), S))
+    return reasons
 
 
 def _room(sae: Sae, z: Tensor, S: Tensor) -> float | None:
     """How far z can move, at least, before any latent enters or leaves S."""
     if sae.activation == "groupmax":
         return None
-    product, lengths = sae.W_enc @ (z - sae.shift), sae.W_enc.norm(dim=1)
-    pre, inside = product + sae.b_enc, torch.zeros_like(product, dtype=torch.bool).index_fill_(0, S, True)
-    bar: Any = 0 if sae.threshold is None else sae.threshold.relu()
-    if sae.activation == "topk" and len(S) == sae.k < len(pre) and (runner_up := pre[~inside].max()) > 0:
-        bar = (pre[S].min() + runner_up) / 2
-    above = (pre - bar) / lengths
+    product = sae.W_enc @ (z - sae.shift)
+    pre_activations = product + sae.b_enc
+    lengths = sae.W_enc.norm(dim=1)
+    is_active = torch.zeros_like(product, dtype=torch.bool).index_fill_(0, S, True)
+
+    bar = product.new_zeros(()) if sae.threshold is None else sae.threshold.relu()
+    is_full_top_k = sae.activation == "topk" and len(S) == sae.k < len(pre_activations)
+    if is_full_top_k:
+        runner_up = pre_activations[~is_active].max()
+        if runner_up > 0:
+            bar = (pre_activations[S].min() + runner_up) / 2
+
+    above_bar = (pre_activations - bar) / lengths
     if sae.gain is not None and sae.b_mag is not None:
-        above = above.minimum((product * sae.gain + sae.b_mag) / (lengths * sae.gain))
-    return max(0.0, float(above.where(inside, -above).nan_to_num(torch.inf, torch.inf).min()))
+        magnitude_above_zero = (product * sae.gain + sae.b_mag) / (lengths * sae.gain)
+        above_bar = above_bar.minimum(magnitude_above_zero)
+    distances = above_bar.where(is_active, -above_bar).nan_to_num(torch.inf, torch.inf)
+    return max(0.0, float(distances.min()))
 
 
 @torch.no_grad()
-def linear_reason(sae: Autoencoder, activations: Tensor) -> Record | None:
+def linear_reasons(sae: Autoencoder, activations: Tensor) -> Reasons:
     """The verdict for every start, if the autoencoder is affine on these activations and far from them."""
-    size, width = float(activations.norm(dim=1).median()) or 1.0, activations.shape[1]
+    width = activations.shape[1]
     offset = sae(activations.new_zeros(1, width)).reconstruction
-    probes = torch.cat([activations[:8] * factor for factor in (1, -1, 1e3, -1e3)])
-    found = sae(probes).reconstruction - offset
-    if not _match(found[: len(found) // 4], -found[len(found) // 4 : len(found) // 2]):
-        return None
-    W = (sae(1e3 * size * torch.eye(width, device=probes.device)).reconstruction - offset) / (1e3 * size)
-    if not _match(found, probes @ W):
-        return None
+    near = activations[:LINEARITY_PROBES]
+    probes = torch.cat([near, -near, FAR * near, -FAR * near])
+    responses = sae(probes).reconstruction - offset
+    to_near, to_opposite, _, _ = responses.chunk(4)
+    if not _match(to_near, -to_opposite):  # This is cheap, and nearly every SAE fails it.
+        return Reasons()
+
+    typical_norm = float(activations.norm(dim=1).median()) or 1.0
+    reach = FAR * typical_norm
+    W = (sae(reach * torch.eye(width, device=probes.device)).reconstruction - offset) / reach
+    if not _match(responses, probes @ W):
+        return Reasons()
     eigenvalues = np.linalg.eigvals(W.double().cpu().numpy())
-    return {"spectral_radius": float(abs(eigenvalues).max()), "linear_verdict": _verdict(eigenvalues.tolist())}
+    return Reasons(spectral_radius=float(abs(eigenvalues).max()), linear_verdict=_verdict(eigenvalues.tolist()))
 
 
-def _match(found: Tensor, expected: Tensor) -> bool:
-    return bool(((found - expected).norm(dim=1) <= 1e-4 * expected.norm(dim=1)).all())
+def _match(responses: Tensor, expected: Tensor) -> bool:
+    errors = (responses - expected).norm(dim=1)
+    return bool((errors <= LINEARITY_TOLERANCE * expected.norm(dim=1)).all())
 
 
 def _verdict(eigenvalues: Sequence[complex]) -> str:
     radius = max(map(abs, eigenvalues))
     if abs(radius - 1) > MARGINAL:
         return "contracts" if radius < 1 else "expands"
-    return "rotates" if any(abs(e) > 1 - MARGINAL and abs(e - 1) > 2 * MARGINAL for e in eigenvalues) else "neutral"
+    largest = [eigenvalue for eigenvalue in eigenvalues if abs(eigenvalue) > 1 - MARGINAL]
+    are_all_one = all(abs(eigenvalue - 1) <= 2 * MARGINAL for eigenvalue in largest)
+    return "neutral" if are_all_one else "rotates"

@@ -1,158 +1,224 @@
-"""From a block of explained inputs to its rows of the audit's tables."""
+"""The second stage of an audit: from a block of explained inputs to its rows of the audit's tables."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from fpray.core.rows import Integers, Mask, Row
 from fpray.core.seeds import derive
-from fpray.core.work import InputRow, Record, Tables
+from fpray.core.work import InputRow
 from fpray.families.features.audit import curves, pairs
 from fpray.families.features.audit.layers import Layer
 from fpray.families.features.audit.probes import Split, best_guesses
-from fpray.families.features.audit.rows import EXPLANATIONS
+from fpray.families.features.audit.rows import EXPLANATIONS, BlockRow, GuessRow, PairRow, ProbeRow, ScaleRow, SlopeRow
 from fpray.families.features.audit.settings import FEWEST, Audit
-from fpray.families.features.audit.twins import twin_of
-from fpray.families.features.tracer import Experiment
-from fpray.inputs.cut import Cut
+from fpray.families.features.audit.twins import audited_medium, twin_of
+from fpray.families.features.tracer import FeatureTracer
 
 
 class Point(NamedTuple):
-    """An input or a twin, decoded, with what the run has stored of it."""
+    """An input or a twin, with what the run has stored of it."""
 
     input_id: int
-    given: Any
+    decoded: Any
     prediction: int
-    masks: dict[str, Any]
+    masks: dict[str, Mask]
+    """By the name of the explanation."""
 
-    @classmethod
-    def of(cls, stored: Record, given: Any, prefix: str = "") -> "Point":
-        masks = {name: stored[f"{prefix}{name}_mask"] for name in EXPLANATIONS}
-        return cls(stored["input_id"], given, stored[f"{prefix}prediction"], masks)
+
+class Witness(TypedDict):
+    """The columns that name a pair."""
+
+    input_id: int
+    other_id: int
+    twin: bool
 
 
 @dataclass(frozen=True)
 class Auditor:
-    traced: Experiment
+    """Measures blocks. Each input's columns are its row of `sql/_explanations.sql`."""
+
+    tracer: FeatureTracer
     audit: Audit
     layers: Sequence[Layer]
     block_size: int
 
-    def __call__(self, rows: Sequence[InputRow]) -> Tables:
-        inputs, twins = self._points(rows)
-        number, tables = rows[0].id // self.block_size, defaultdict[str, list[Record]](list)
-        found: Record = {"inputs": len(inputs), "left_out": len(rows) - len(inputs), "twins": len(twins)}
+    def __call__(self, shard: Sequence[InputRow]) -> list[Row]:
+        inputs, twins = self._points(shard)
+        number = shard[0].id // self.block_size
+        summary = BlockRow(block=number, inputs=len(inputs), left_out=len(shard) - len(inputs), twins=len(twins))
         if len(inputs) < FEWEST:
-            found["refusal"] = f"only {len(inputs)} inputs can be used, and the audit needs {FEWEST}"
-        elif len({point.prediction for point in inputs}) == 1:
-            found["refusal"] = "the model predicts one class for all inputs, so there is nothing to explain"
-        else:
-            block = Block(self, inputs, twins, derive(self.traced.job.seed, "block", number))
-            found["pairs"] = block.measure(tables)
-            block.probe(tables)
-        tables["audit_blocks"].append(found)
-        return {name: [record | {"block": number} for record in records] for name, records in tables.items()}
+            summary.refusal = f"only {len(inputs)} inputs can be used, and the audit needs {FEWEST}"
+            return [summary]
+        if len({point.prediction for point in inputs}) == 1:
+            summary.refusal = "the model predicts one class for all inputs, so there is nothing to explain"
+            return [summary]
 
-    def _points(self, rows: Sequence[InputRow]) -> tuple[list[Point], list[Point]]:
-        """Without the errors, and without a table's rows that lack a value: they have no distances."""
-        inputs, twins = [], []
-        for row in (row for row in rows if row.columns["prediction"] is not None):
-            if np.isfinite(given := self.traced.model.medium.decode(row.input)).all():
-                inputs.append(Point.of(row.columns, given))
-                if row.columns["twin_prediction"] is not None:
-                    twin, _ = twin_of(self.traced, row.columns["input_id"], given)
-                    twins.append(Point.of(row.columns, twin, "twin_"))
+        block = Block(self, number, inputs, twins)
+        summary.pairs = len(block.pairs)
+        return [summary, *block.measure(), *block.probe()]
+
+    def _points(self, shard: Sequence[InputRow]) -> tuple[list[Point], list[Point]]:
+        """The inputs and their twins. Errors are left out, and so are rows that lack a value: they have no distances."""
+        inputs = []
+        twins = []
+        for row in shard:
+            stored = row.columns
+            if stored["prediction"] is None:
+                continue
+            decoded = self.tracer.model.medium.decode(row.input)
+            if not np.isfinite(decoded).all():
+                continue
+            masks = {name: stored[f"{name}_mask"] for name in EXPLANATIONS}
+            inputs.append(Point(stored["input_id"], decoded, stored["prediction"], masks))
+            if stored["twin_prediction"] is not None:
+                twin = twin_of(self.tracer, stored["input_id"], decoded)
+                masks = {name: stored[f"twin_{name}_mask"] for name in EXPLANATIONS}
+                twins.append(Point(stored["input_id"], twin.decoded, stored["twin_prediction"], masks))
         return inputs, twins
 
 
 class Block:
-    """Its first `count` points are inputs, and the rest are twins."""
+    """Points that are compared with one another. The first `n_inputs` are inputs, and the rest are twins."""
 
-    def __init__(self, auditor: Auditor, inputs: list[Point], twins: list[Point], seed: int) -> None:
-        self.auditor, self.model, self.seed = auditor, auditor.traced.model, seed
-        self.count, points = len(inputs), inputs + twins
+    def __init__(self, auditor: Auditor, number: int, inputs: list[Point], twins: list[Point]) -> None:
+        points = inputs + twins
+        self.auditor = auditor
+        self.number = number
+        self.model = auditor.tracer.model
+        self.seed = derive(auditor.tracer.job.seed, "block", number)
+        self.n_inputs = len(inputs)
         self.ids = [point.input_id for point in points]
         self.classes = torch.tensor([point.prediction for point in points])
-        self.cut = self.model.cut([point.given for point in points], auditor.traced.cutting)
-        self.masks = {name: _padded([point.masks[name] for point in points], self.cut) for name in EXPLANATIONS}
+        self.cut = self.model.cut([point.decoded for point in points], auditor.tracer.cutting)
+        self.masks = {name: _padded([point.masks[name] for point in points], self.cut.width) for name in EXPLANATIONS}
+        # All curves are measured on the same pairs, so that the theorems can be held against them.
+        self.pairs, self.random_pairs = pairs.distinct(self._candidate_pairs())
 
     def masked(self, masks: Tensor) -> Tensor:
         """The paper's g: what these masks leave of the first points, in pixel values or in columns' deviations."""
-        x = self.cut[: len(masks)].support(masks)
-        return self.model.medium.vectors(x)
+        return audited_medium(self.model).vectors(self.cut[: len(masks)].support(masks))
 
-    def measure(self, tables: Tables) -> int:
-        """Add the curves. All are measured on the same pairs, so that the theorems can be held against them."""
-        model, x = self.model, self.cut.x
-        chosen, random = pairs.distinct(self._candidates())
-        same_class = (self.classes[chosen[:, 0]] == self.classes[chosen[:, 1]]).numpy()
-
-        def witness(pair: int) -> Record:
-            one, other = chosen[pair].tolist()
-            return {"input_id": self.ids[one], "other_id": self.ids[other], "twin": other >= self.count}
-
-        explained = {name: pairs.distances(self.masked(masks), chosen) for name, masks in self.masks.items()}
-        if any(layer.directions for layer in self.auditor.layers):
-            gradient = pairs.distances(model.gradients(x, self.classes.to(x.device)).flatten(1).cpu(), chosen)
-        for layer in self.auditor.layers:
-            f, jacobian = pairs.distances(layer.activations(model, x), chosen), None
-            if layer.directions:
-                seed = derive(self.auditor.traced.job.seed, "directions", layer.name)
-                jacobian = pairs.distances(layer.jacobians(model, x, seed), chosen)
-                slopes = curves.slopes(gradient, f, jacobian, same_class, witness)
-                tables["audit_slopes"] += [{"layer": layer.name} | row for row in slopes]
-            for name, g in explained.items():
-                key = {"explanation": name, "layer": layer.name}
-                tables["audit_pairs"] += [key | row for row in curves.curves(g, f, jacobian, witness)]
-                tables["audit_scales"].append(key | curves.scales(g, f, random))
-        return len(chosen)
-
-    def _candidates(self) -> list[pairs.Pairs]:
+    def _candidate_pairs(self) -> list[pairs.Pairs]:
         """Random pairs, then twins, then neighbours in each explanation and each layer."""
-        count, rows = self.count, {input_id: row for row, input_id in enumerate(self.ids[: self.count])}
-        twins = np.array([(rows[i], row) for row, i in enumerate(self.ids[count:], count)], np.int64).reshape(-1, 2)
+        n_inputs = self.n_inputs
+        place_of_input = {input_id: place for place, input_id in enumerate(self.ids[:n_inputs])}
+        twins = [(place_of_input[self.ids[place]], place) for place in range(n_inputs, len(self.ids))]
 
-        def near(points: Tensor) -> pairs.Pairs:
-            neighbours = self.auditor.audit.neighbours
-            return pairs.neighbours(points, self.classes[:count], neighbours, derive(self.seed, "sketch"))
+        def neighbours(points: Tensor) -> pairs.Pairs:
+            count = self.auditor.audit.neighbours
+            return pairs.neighbours(points, self.classes[:n_inputs], count, derive(self.seed, "sketch"))
 
         return [
-            pairs.at_random(count, derive(self.seed, "pairs")),
-            twins,
-            *(near(self.masked(masks[:count])) for masks in self.masks.values()),
-            *(near(layer.activations(self.model, self.cut.x[:count])) for layer in self.auditor.layers),
+            pairs.at_random(n_inputs, derive(self.seed, "pairs")),
+            np.array(twins, np.int64).reshape(-1, 2),
+            *(neighbours(self.masked(masks[:n_inputs])) for masks in self.masks.values()),
+            *(neighbours(layer.activations(self.model, self.cut.x[:n_inputs])) for layer in self.auditor.layers),
         ]
 
-    def probe(self, tables: Tables) -> None:
-        """Add the probes' guesses. Twins stay out: one in training would give its held-out input away."""
-        live, classes = self.cut.live()[: self.count], self.classes[: self.count].numpy()
-        split = Split.of(self.count, derive(self.seed, "split"))
+    def measure(self) -> Iterator[Row]:
+        """The curves, scales and slopes of every layer."""
+        x = self.cut.x
+        explained = {name: self._distances(self.masked(masks)) for name, masks in self.masks.items()}
+        if any(layer.directions for layer in self.auditor.layers):
+            gradient = self._distances(self.model.gradients(x, self.classes.to(x.device)).flatten(1).cpu())
 
-        def shown(masks: Tensor) -> tuple[str, Any]:
+        for layer in self.auditor.layers:
+            f = self._distances(layer.activations(self.model, x))
+            jacobian = None
+            if layer.directions:
+                seed = derive(self.auditor.tracer.job.seed, "directions", layer.name)
+                jacobian = self._distances(layer.jacobians(self.model, x, seed))
+                yield from self._slope_rows(layer, gradient, f, jacobian)
+            for explanation, g in explained.items():
+                yield from (self._pair_row(explanation, layer, cell) for cell in curves.curves(g, f, jacobian))
+                scale = curves.scales(g, f, self.random_pairs)
+                yield ScaleRow(block=self.number, explanation=explanation, layer=layer.name, **scale._asdict())
+
+    def _distances(self, points: Tensor) -> pairs.Distances:
+        return pairs.distances(points, self.pairs)
+
+    def _witness(self, pair: int) -> Witness:
+        one, other = self.pairs[pair].tolist()
+        return Witness(input_id=self.ids[one], other_id=self.ids[other], twin=other >= self.n_inputs)
+
+    def _pair_row(self, explanation: str, layer: Layer, cell: curves.Cell) -> PairRow:
+        return PairRow(
+            block=self.number,
+            explanation=explanation,
+            layer=layer.name,
+            curve=cell.curve,
+            epsilon=cell.epsilon,
+            epsilon1=cell.epsilon1,
+            pairs=cell.pairs,
+            distance=cell.distance,
+            value=cell.value,
+            **self._witness(cell.worst_pair),
+        )
+
+    def _slope_rows(
+        self, layer: Layer, gradient: pairs.Distances, f: pairs.Distances, jacobian: pairs.Distances
+    ) -> Iterator[SlopeRow]:
+        same_class = (self.classes[self.pairs[:, 0]] == self.classes[self.pairs[:, 1]]).numpy()
+        for steepest in curves.slopes(gradient, f, jacobian, same_class):
+            yield SlopeRow(
+                block=self.number,
+                layer=layer.name,
+                same_class=steepest.same_class,
+                pairs=steepest.pairs,
+                slope=steepest.slope,
+                **self._witness(steepest.steepest_pair),
+            )
+
+    def probe(self) -> Iterator[Row]:
+        """The probes and their guesses. Twins stay out: one in training would give its held-out input away."""
+        live = self.cut.live()[: self.n_inputs]
+        classes = self.classes[: self.n_inputs].numpy()
+        split = Split.of(self.n_inputs, derive(self.seed, "split"))
+
+        def best_probe(masks: Tensor) -> tuple[str, Integers]:
             return best_guesses(self.masked(masks).numpy(), classes, split, self.seed)
 
-        shared = {"input": shown(live)}
-        for name, masks in self.masks.items():
-            masks = masks[: self.count]
-            chance = _as_many(masks, live, derive(self.seed, "random mask", name))
-            found = shared | {"explanation": shown(masks), "remainder": shown(~masks), "random_mask": shown(chance)}
-            for title, (probe, _) in found.items():
-                trained = {"shown": title, "probe": probe, "trained_on": len(split.training)}
-                tables["audit_probes"].append({"explanation": name} | trained)
-            for place, row in enumerate(split.held_out):
-                truth = {"explanation": name, "input_id": self.ids[row], "prediction": classes[row]}
-                tables["audit_guesses"].append(truth | {f"from_{t}": made[place] for t, (_, made) in found.items()})
+        on_whole_input = best_probe(live)
+        for explanation in EXPLANATIONS:
+            masks = self.masks[explanation][: self.n_inputs]
+            chance = _as_many(masks, live, derive(self.seed, "random mask", explanation))
+            probes = {
+                "input": on_whole_input,
+                "explanation": best_probe(masks),
+                "remainder": best_probe(~masks),
+                "random_mask": best_probe(chance),
+            }
+            n_trained = len(split.training)
+            for shown, (name, _) in probes.items():
+                yield ProbeRow(
+                    block=self.number, explanation=explanation, shown=shown, probe=name, trained_on=n_trained
+                )
+
+            guesses = {shown: guessed for shown, (_, guessed) in probes.items()}
+            for i, place in enumerate(split.held_out):
+                yield GuessRow(
+                    block=self.number,
+                    explanation=explanation,
+                    input_id=self.ids[place],
+                    prediction=classes[place],
+                    from_explanation=guesses["explanation"][i],
+                    from_remainder=guesses["remainder"][i],
+                    from_random_mask=guesses["random_mask"][i],
+                    from_input=guesses["input"][i],
+                )
 
 
-def _padded(masks: Sequence[Any], cut: Cut) -> Tensor:
-    return torch.from_numpy(np.stack([np.pad(mask, (0, cut.width - len(mask))) for mask in masks]))
+def _padded(masks: Sequence[Mask], width: int) -> Tensor:
+    return torch.from_numpy(np.stack([np.pad(mask, (0, width - len(mask))) for mask in masks]))
 
 
 def _as_many(masks: Tensor, live: Tensor, seed: int) -> Tensor:
     """As many of each input's live features as its mask has, at random."""
-    lots = torch.from_numpy(np.random.RandomState(seed).random(live.shape)).where(live, torch.inf)
-    return lots.argsort(1).argsort(1) < masks.sum(1, keepdim=True)
+    lots = torch.from_numpy(np.random.RandomState(seed).random(live.shape))
+    ranks = lots.where(live, torch.inf).argsort(1).argsort(1)
+    return ranks < masks.sum(1, keepdim=True)

@@ -1,95 +1,115 @@
-"""From a planned features experiment to the two stages of its audit."""
+"""From a planned features experiment to the two later stages of its audit: the twins, and then the blocks."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from importlib.resources import files
 from math import ceil
 from typing import Any, Literal
 
 from torch import Tensor
 
 from fpray.core.errors import JobError
-from fpray.core.seeds import sample_ids
-from fpray.core.work import Failure, Record
+from fpray.core.rows import Table
+from fpray.core.work import InputRow, Program
 from fpray.core.workspace import Workspace
-from fpray.families.base import Plan
 from fpray.families.features.audit import layers, lipschitz
-from fpray.families.features.audit import rows as tables
 from fpray.families.features.audit.block import Auditor
 from fpray.families.features.audit.layers import Layer
-from fpray.families.features.audit.settings import FEWEST, Audit, AuditJob, Stage
-from fpray.families.features.audit.twins import Twins
-from fpray.families.features.tracer import Experiment
-from fpray.inputs.medium import continuous
+from fpray.families.features.audit.rows import MEASURED_ROWS, LayerRow, TwinRow
+from fpray.families.features.audit.settings import FEWEST, Audit, AuditJob, AuditStage
+from fpray.families.features.audit.twins import TwinTracer, audited_medium
+from fpray.families.features.preflight import probe_rows
+from fpray.families.features.tracer import FeatureTracer
+from fpray.families.plans import LaterStage, RunPlan
 from fpray.models.classifiers.classifier import Classifier
 
-SMALLEST_BLOCK, LARGEST_BLOCK = 200, 2000
+SMALLEST_BLOCK = 200
+LARGEST_BLOCK = 2000
 NUMBERS_PER_BLOCK = 400_000_000
-COPIES = 8
-"""Of an input, in a block: itself, its baseline, its explanations, and what the probes are shown."""
+COPIES_OF_AN_INPUT = 8
+"""In a block: itself, its baseline, its explanations, and what the probes are shown."""
+TWIN_SHARD_FACTOR = 4
+"""By default a quarter of the inputs have a twin, so a shard can be this many times as large."""
 
 
-def plan_stages(job: AuditJob, plan: Plan, experiment: str, name: str, workspace: Workspace) -> list[Plan]:
-    audit, traced = job.audit, plan.start(plan.load("cpu"))
-    assert isinstance(traced, Experiment)
-    continuous(traced.model.medium, "model.source", "the audit is")
+def plan_stages(job: AuditJob, plan: RunPlan, experiment_id: str, workspace: Workspace) -> list[LaterStage]:
+    """Choose the layers and the size of a block. An experiment that can't be audited is refused."""
+    audit = job.audit
+    tracer = plan.program.start(plan.program.load("cpu"))
+    assert isinstance(tracer, FeatureTracer)
+    model = tracer.model
+    audited_medium(model)
     if plan.n_inputs < FEWEST:
         key = "data.limit" if plan.n_inputs < len(plan.source) else "data.source"
         raise JobError(f"{key}: {plan.n_inputs} inputs are too few to audit. Give at least {FEWEST}.")
 
-    model, x = traced.model, _example(traced, plan)
+    x = _example_batch(tracer, plan)
     chosen = layers.choose(model, x, audit)
-    described = workspace.once((model.digest, *chosen), lambda: _described(model, x, chosen))
-    block = ceil(plan.n_inputs / ceil(plan.n_inputs / (audit.block or _affordable(chosen, audit))))
+    n_blocks = ceil(plan.n_inputs / (audit.block or _affordable_block(chosen, audit)))
+    block_size = ceil(plan.n_inputs / n_blocks)
 
-    def stage(title: Literal["twins", "audit"], settings: Audit, **changes: Any) -> Plan:
-        shared: Any = {key: getattr(job, key) for key in ("kind", "data", "seed", "resources")}
-        own = Stage(name=f"{name}: {title}", follows=experiment, stage=title, audit=settings, **shared)
-        return replace(plan, settings=own, facts={"follows": experiment}, **changes)
+    def settings(stage: Literal["twins", "audit"], deciding: Audit) -> AuditStage:
+        return AuditStage(
+            kind=job.kind,
+            name=f"{plan.name}: {stage}",
+            data=job.data,
+            seed=job.seed,
+            resources=job.resources,
+            follows=experiment_id,
+            stage=stage,
+            audit=deciding,
+        )
 
-    twins = stage(
-        "twins",
-        Audit(twins=audit.twins),
-        start=partial(_upon, plan.start, partial(Twins, share=audit.twins)),
-        shard_size=4 * plan.shard_size,
-        columns=tables.TWINS,
-        seconds=plan.seconds and plan.seconds * audit.twins,
+    twins = LaterStage.after(
+        plan,
+        experiment_id,
+        settings=settings("twins", Audit(twins=audit.twins)),
+        program=_upon_tracer(plan.program, lambda tracer: TwinTracer(tracer, audit.twins)),
+        shard_size=TWIN_SHARD_FACTOR * plan.shard_size,
+        tables=[Table(TwinRow)],
     )
-    blocks = stage(
-        "audit",
-        audit,
-        start=partial(_upon, plan.start, partial(Auditor, audit=audit, layers=chosen, block_size=block)),
-        shard_size=block,
-        columns=tables.MEASURED,
-        tables={"audit_layers": described},
-        seconds=None,
-        reads="_explanations",
+    if plan.seconds:
+        twins = replace(twins, seconds=plan.seconds * audit.twins)
+    blocks = LaterStage.after(
+        plan,
+        experiment_id,
+        settings=settings("audit", audit),
+        program=_upon_tracer(plan.program, lambda tracer: Auditor(tracer, audit, chosen, block_size)),
+        shard_size=block_size,
+        tables=[Table(row_type) for row_type in MEASURED_ROWS],
+        own_rows=workspace.once((model.digest, *chosen), lambda: _layer_rows(model, x, chosen)),
+        query=(files(__package__) / "sql" / "_explanations.sql").read_text(encoding="utf-8"),
     )
     return [twins, blocks] if audit.twins else [blocks]
 
 
-def _upon(start: Callable[[Classifier], Any], stage: Callable[[Experiment], Any], model: Classifier) -> Any:
-    return stage(start(model))
+def _upon_tracer(program: Program, stage: Callable[[Any], Callable[[list[InputRow]], Any]]) -> Program:
+    """The program that sets the experiment up as usual, and then a stage on it."""
+    start_tracer = program.start
+    return replace(program, start=lambda model: stage(start_tracer(model)))
 
 
-def _example(traced: Experiment, plan: Plan) -> Tensor:
-    """A batch of two inputs, as the network receives them. The pre-flight has read one of these rows."""
-    rows = plan.source.read(sample_ids(plan.n_inputs, 32, 0, "probe"))
-    decoded = (traced.model.medium.decode(row.input) for row in rows)
-    given = next(given for given in decoded if not isinstance(given, Failure))
-    return traced.model.cut([given, given], traced.cutting).x
+def _example_batch(tracer: FeatureTracer, plan: RunPlan) -> Tensor:
+    """Two inputs, as the network receives them. The pre-flight has decoded one of these rows."""
+    decoded = tracer.model.medium.decodable(row.input for row in probe_rows(plan.source, plan.n_inputs))[0]
+    return tracer.model.cut([decoded, decoded], tracer.cutting).x
 
 
-def _described(model: Classifier, x: Tensor, chosen: Sequence[Layer]) -> list[Record]:
-    bounds = lipschitz.between(model.net, x, [layer.name for layer in chosen])
-    return [
-        {"layer": layer.name, "depth": depth, "width": layer.width, "jacobian": layer.jacobian} | bound
-        for depth, (layer, bound) in enumerate(zip(chosen, [{}, *bounds], strict=True))
+def _layer_rows(model: Classifier, x: Tensor, chosen: Sequence[Layer]) -> list[LayerRow]:
+    rows = [
+        LayerRow(layer=layer.name, depth=depth, width=layer.width, jacobian=layer.jacobian)
+        for depth, layer in enumerate(chosen)
     ]
+    bounds = lipschitz.between(model.net, x, [layer.name for layer in chosen])
+    for row, bound in zip(rows[1:], bounds, strict=True):
+        row.lipschitz = bound.get("lipschitz")
+        row.unbounded = bound.get("unbounded")
+    return rows
 
 
-def _affordable(chosen: Sequence[Layer], audit: Audit) -> int:
+def _affordable_block(chosen: Sequence[Layer], audit: Audit) -> int:
     """A block holds its inputs, and beside them one layer's activations or Jacobians at a time."""
-    size = chosen[0].width
-    each = COPIES * size + max(max(layer.width, layer.directions * size) for layer in chosen)
-    return max(SMALLEST_BLOCK, min(LARGEST_BLOCK, int(NUMBERS_PER_BLOCK / (each * (1 + audit.twins)))))
+    input_width = chosen[0].width
+    widest_layer = max(max(layer.width, layer.directions * input_width) for layer in chosen)
+    numbers_per_input = (COPIES_OF_AN_INPUT * input_width + widest_layer) * (1 + audit.twins)
+    return max(SMALLEST_BLOCK, min(LARGEST_BLOCK, int(NUMBERS_PER_BLOCK / numbers_per_input)))

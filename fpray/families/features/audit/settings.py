@@ -1,20 +1,20 @@
 """A job's `audit` block."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
-from fpray.core.errors import JobError
 from fpray.core.settings import Settings, setting
-from fpray.core.workspace import Workspace
-from fpray.families.base import Job, Plan
 from fpray.families.features.settings import FeaturesJob
+from fpray.families.settings import Job
 
 FEWEST = 30
-"""Inputs, below which there is a message and no number."""
+"""With fewer inputs than this, an audit gives a message and no number."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Audit(Settings):
+    """What is measured, and on how many inputs at a time."""
+
     layers: tuple[str, ...] | None = None
     """Modules, by name, beside the input and the logits. By default up to three that feed a layer with weights."""
     block: int | None = setting(None, ge=2 * FEWEST)
@@ -29,20 +29,14 @@ class Audit(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class AuditJob(FeaturesJob):
+    """A features job with an `audit` block."""
+
     audit: Audit = setting(identity=False)
     """The recursion is the same with and without it, so a finished run can be audited where it lies."""
 
-    def sequels(self, plan: Plan, experiment: str, name: str, workspace: Workspace) -> list[Plan]:
-        from fpray.families.features.audit.plan import plan_stages
-
-        return plan_stages(self, plan, experiment, name, workspace)
-
-    def plan_in_memory(self, model: Any, inputs: Any, labels: Any) -> Plan:
-        raise JobError("audit: `trace` doesn't audit. Use `fpray.audit`.")
-
 
 @dataclass(frozen=True, kw_only=True)
-class Stage(Job):
+class AuditStage(Job):
     """What decides the results of one stage of an audit."""
 
     follows: str

@@ -1,57 +1,90 @@
-"""Small perturbations. No two real inputs are ever this close, so they alone give the curves' left ends."""
+"""Small perturbations. No two real inputs are ever this close, so twins alone give the curves' left ends."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fpray.core.seeds import derive, input_seed
-from fpray.core.work import Failure, InputRow, Record, Tables
-from fpray.families.features.system import Masking
-from fpray.families.features.tracer import Experiment
+from fpray.core.work import Failure, InputRow
+from fpray.families.features.audit.rows import TwinRow
+from fpray.families.features.system import Subject
+from fpray.families.features.tracer import FeatureTracer
+from fpray.inputs.medium import ContinuousMedium, continuous
+from fpray.models.classifiers.classifier import Classifier
+from fpray.recursion.classes import NOT_FINITE
 from fpray.recursion.loop import recurse
 
-LEAST_NOISE, MOST_NOISE = 1e-3, 1e-1
-"""Standard deviations, in a pixel's range or in a column's own deviation."""
+LEAST_NOISE = 1e-3
+MOST_NOISE = 1e-1
+"""Both are standard deviations, in a pixel's range or in a column's own deviation."""
+SEED_RANGE = 2**32
 
 
-def twin_of(traced: Experiment, input_id: int, given: Any) -> tuple[Any, float]:
-    """A decoded input with noise wherever it differs from the baseline, and the noise's scale."""
-    stream = np.random.RandomState(derive(traced.job.seed, "twin", input_id))
+class Twin(NamedTuple):
+    """A decoded input with noise wherever it differs from the baseline."""
+
+    decoded: Any
+    noise: float
+
+
+def audited_medium(model: Classifier) -> ContinuousMedium[Any]:
+    """The model's medium. A model of text is refused."""
+    return continuous(model.medium, "model.source", "the audit is")
+
+
+def twin_of(tracer: FeatureTracer, input_id: int, decoded: Any) -> Twin:
+    """The input's one twin, whose noise has a log-uniform scale."""
+    medium = audited_medium(tracer.model)
+    stream = np.random.RandomState(derive(tracer.job.seed, "twin", input_id))
     noise = float(LEAST_NOISE * (MOST_NOISE / LEAST_NOISE) ** stream.random())
-    cut = traced.model.cut([given], traced.cutting)
-    room = traced.model.medium.room(cut.x)
+    cut = tracer.model.cut([decoded], tracer.cutting)
+    room = medium.room(cut.x)
     push = noise * cut.x.new_tensor(stream.standard_normal(cut.x.shape)) * room.unit
-    change = ((cut.x + push).clamp(room.low, room.high) - cut.x).where(cut.x != cut.baseline, 0)
-    return traced.model.medium.shifted(given, change), noise
+    pushed = (cut.x + push).clamp(room.low, room.high)
+    change = (pushed - cut.x).where(cut.x != cut.baseline, 0)
+    return Twin(medium.shifted(decoded, change), noise)
 
 
 @dataclass(frozen=True)
-class Twins:
-    """From a shard of inputs to the explanations of their twins."""
+class TwinTracer:
+    """The first stage of an audit: from a shard of inputs to the explanations of their twins."""
 
-    traced: Experiment
+    tracer: FeatureTracer
     share: float
+    """Of the inputs, that have a twin."""
 
-    def __call__(self, rows: Sequence[InputRow]) -> Tables:
-        model, job = self.traced.model, self.traced.job
-        chosen = (row for row in rows if derive(job.seed, "has a twin", row.id) < self.share * 2**32)
-        decoded = {row.id: model.medium.decode(row.input) for row in chosen}
-        twins = {i: twin_of(self.traced, i, given) for i, given in decoded.items() if not isinstance(given, Failure)}
+    def __call__(self, shard: Sequence[InputRow]) -> list[TwinRow]:
+        job = self.tracer.job
+        twins = self._twins(shard)
         if not twins:
-            return {}
-        inputs = [twin for twin, _ in twins.values()]
-        cut = model.cut(inputs, self.traced.cutting)
-        logits = model.logits(cut.x)
+            return []
         # Under its input's own seed, so that a sampling explainer differs only by what the noise does to it.
-        seeds = [input_seed(job.seed, i) for i in twins]
-        system = Masking(self.traced.explainer, cut, logits.argmax(1), seeds, inputs, [None] * len(inputs))
-        traces, records = recurse(system, list(cut.live().numpy()), job.max_steps), []
+        subjects = [Subject(input_id, twin.decoded, input_seed(job.seed, input_id)) for input_id, twin in twins.items()]
+        system, have_class = self.tracer.system_for(subjects)
+        traces = recurse(system, system.first_masks(), job.max_steps)
+
+        twin_rows = []
         for row, (input_id, trace) in enumerate(zip(twins, traces, strict=True)):
-            error = trace.error if logits[row].isfinite().all() else "the model's logits are not finite"
-            first, final = (trace.path[step][: int(cut.n_features[row])] for step in (min(1, trace.n_steps), -1))
-            found: Record = {"prediction": int(system.target[row]), "outcome": trace.outcome.value}
-            found |= {"first_mask": first, "final_mask": final}
-            records.append({"input_id": input_id, "noise": twins[input_id][1]} | ({"error": error} if error else found))
-        return {"audit_twins": records}
+            error = trace.error if have_class[row] else NOT_FINITE
+            twin_row = TwinRow(input_id=input_id, noise=twins[input_id].noise, error=error)
+            if error is None:
+                n_features = int(system.cut.n_features[row])
+                twin_row.prediction = int(system.target[row])
+                twin_row.outcome = trace.outcome.value
+                twin_row.first_mask = trace.path[min(1, trace.n_steps)][:n_features]
+                twin_row.final_mask = trace.path[-1][:n_features]
+            twin_rows.append(twin_row)
+        return twin_rows
+
+    def _twins(self, shard: Sequence[InputRow]) -> dict[int, Twin]:
+        twins = {}
+        for row in shard:
+            has_twin = derive(self.tracer.job.seed, "has a twin", row.id) < self.share * SEED_RANGE
+            if not has_twin:
+                continue
+            decoded = self.tracer.model.medium.decode(row.input)
+            if not isinstance(decoded, Failure):
+                twins[row.id] = twin_of(self.tracer, row.id, decoded)
+        return twins

@@ -35,17 +35,27 @@ CREATE MACRO paired_high(a, b) AS bonett_price(count_if(a > b), count_if(b > a),
 CREATE MACRO among(wanted, x) AS CASE WHEN wanted THEN x END;
 CREATE MACRO percent(share) AS round(100 * share)::INTEGER || '%';
 
--- Aggregates: entropy, and the mutual information of two classes. Counting alone finds information between independent
--- ones, so both have Miller and Madow's correction. That is far too little with under five rows a cell, which give NULL.
-CREATE MACRO bits(x) AS entropy(x) + (count(DISTINCT x) - 1) / (2 * count(x) * ln(2));
-CREATE MACRO shared_bits(a, b) AS CASE WHEN count(a) >= 5 * count(DISTINCT a) * count(DISTINCT b) THEN
-    greatest(0, least(bits(a) + bits(b) - bits((a::BIGINT << 32) + b::BIGINT), bits(a), bits(b)))
-END;
-CREATE MACRO binary_entropy(p) AS CASE WHEN p IN (0, 1) THEN 0 ELSE -p * log2(p) - (1 - p) * log2(1 - p) END;
+-- What `summary` says of any experiment, whatever its family.
+CREATE VIEW _rates AS
+SELECT
+    experiment,
+    count(input_id) AS inputs,
+    count(error) AS errors,
+    rate(preserved) AS preserved,
+    rate_low(preserved) AS preserved_low,
+    rate_high(preserved) AS preserved_high,
+    rate(certified) AS certified,
+    rate_low(certified) AS certified_low,
+    rate_high(certified) AS certified_high,
+    avg(n_steps) AS steps,
+    margin(n_steps) AS steps_margin,
+    avg(final_size) AS final_size,
+    margin(final_size) AS final_size_margin
+FROM experiments LEFT JOIN traces USING (experiment)
+GROUP BY experiment;
 
--- Theorem 4 of "A Formal Approach to Explainability": an epsilon0-valid explanation of a class of share p is
--- (epsilon, alpha)-complete. This is the square of the printed alpha, and NULL where the theorem is silent.
-CREATE MACRO theorem4_alpha(p, epsilon0, epsilon) AS
-    CASE WHEN epsilon0 < 0.5 AND binary_entropy(p) > epsilon + 2 * sqrt(epsilon0) THEN
-        ((sqrt(1 + binary_entropy(p) * (binary_entropy(p) - epsilon - 2 * sqrt(epsilon0))) - 1) / binary_entropy(p)) ^ 2
-    END;
+-- The fixed points that `compare` looks at: where each is in `steps`, among an experiment's first 2,000 inputs.
+CREATE VIEW _final_steps AS
+SELECT experiment, input_id, n_steps AS step
+FROM traces
+WHERE outcome = 'fixed_point' AND input_id < 2000;

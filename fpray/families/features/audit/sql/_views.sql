@@ -1,4 +1,19 @@
--- Views of what an audit stores, defined in every connection. docs/audit.md says what each number is.
+-- Macros, and views of what an audit stores, defined in every connection. docs/audit.md says what each number is.
+
+-- Aggregates: entropy, and the mutual information of two classes. Counting alone finds information between independent
+-- ones, so both have Miller and Madow's correction. That is far too little with under five rows a cell, which give NULL.
+CREATE MACRO bits(x) AS entropy(x) + (count(DISTINCT x) - 1) / (2 * count(x) * ln(2));
+CREATE MACRO shared_bits(a, b) AS CASE WHEN count(a) >= 5 * count(DISTINCT a) * count(DISTINCT b) THEN
+    greatest(0, least(bits(a) + bits(b) - bits((a::BIGINT << 32) + b::BIGINT), bits(a), bits(b)))
+END;
+CREATE MACRO binary_entropy(p) AS CASE WHEN p IN (0, 1) THEN 0 ELSE -p * log2(p) - (1 - p) * log2(1 - p) END;
+
+-- Theorem 4 of "A Formal Approach to Explainability": an epsilon0-valid explanation of a class of share p is
+-- (epsilon, alpha)-complete. This is the square of the printed alpha, and NULL where the theorem is silent.
+CREATE MACRO theorem4_alpha(p, epsilon0, epsilon) AS
+    CASE WHEN epsilon0 < 0.5 AND binary_entropy(p) > epsilon + 2 * sqrt(epsilon0) THEN
+        ((sqrt(1 + binary_entropy(p) * (binary_entropy(p) - epsilon - 2 * sqrt(epsilon0))) - 1) / binary_entropy(p)) ^ 2
+    END;
 
 -- Definitions 1 and 2, as step functions: `value` is the worst among the `pairs` that are within `epsilon`.
 -- `bound` is what Theorem 1 carries down from the layer before, or Theorem 2 up from the layer after.

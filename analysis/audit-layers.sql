@@ -1,0 +1,1 @@
+../fpray/families/features/audit/sql/audit-layers.sql

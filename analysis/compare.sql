@@ -1,0 +1,1 @@
+../fpray/analysis/compare.sql

@@ -1,0 +1,1 @@
+../fpray/analysis/controls.sql

@@ -1,0 +1,1 @@
+../fpray/families/rationales/sql/rationales.sql

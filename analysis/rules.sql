@@ -1,0 +1,1 @@
+../fpray/families/rules/sql/rules.sql

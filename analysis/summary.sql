@@ -1,0 +1,1 @@
+../fpray/analysis/summary.sql

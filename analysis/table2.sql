@@ -1,0 +1,1 @@
+../fpray/families/sae/sql/table2.sql

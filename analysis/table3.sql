@@ -1,0 +1,1 @@
+../fpray/families/prototypes/sql/table3.sql

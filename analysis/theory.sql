@@ -1,0 +1,1 @@
+../fpray/families/features/sql/theory.sql

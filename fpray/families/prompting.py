@@ -1,0 +1,85 @@
+"""What the families on language models do on the way from a job to its plan.
+
+The driver reads only a model's settings. Its weights are loaded where they are used.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from fpray.core.errors import JobError
+from fpray.core.settings import Resources
+from fpray.core.work import InputRow, Program
+from fpray.core.workspace import Workspace
+from fpray.inputs.settings import Data
+from fpray.inputs.text.prompts import Prompts, open_prompts
+from fpray.models.language import backends
+from fpray.models.language.model import LanguageModel, wants_gpu
+from fpray.models.language.settings import CausalModel
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+
+@dataclass(frozen=True, kw_only=True)
+class PromptedModel:
+    """A language model that is ready to be loaded, and the prompts for it."""
+
+    prompts: Prompts
+    settings: CausalModel
+    """With its revision and dtype filled in."""
+    net: "PreTrainedModel"
+    """It knows the model's names and sizes, and need not have weights."""
+    digest: str
+    load: Callable[[str], LanguageModel]
+    on_gpu: bool
+    n_bytes: int = 0
+
+    def program(
+        self, start: Callable[[LanguageModel], Callable[[list[InputRow]], Any]], more_bytes: int = 0
+    ) -> Program:
+        """For a pool of actors, each of which holds the model, and `more_bytes` for what `start` sets up."""
+        memory = self.n_bytes + more_bytes
+        return Program(model_key=self.digest, load=self.load, start=start, pooled=True, memory=memory, untried=True)
+
+
+def open_files(
+    model: CausalModel, data: Data, resources: Resources, vllm_share: float, workspace: Workspace
+) -> PromptedModel:
+    """The model and the prompts that a job names. vLLM would take `vllm_share` of a worker's GPU memory."""
+    prompts = workspace.once(repr(data), lambda: open_prompts(data, workspace.folder))
+    on_gpu = wants_gpu(resources)
+    pinned = workspace.once((model, on_gpu), lambda: backends.pin(model, workspace.folder, on_gpu))
+    return PromptedModel(
+        prompts=prompts,
+        settings=pinned.settings,
+        net=pinned.net,
+        digest=pinned.digest,
+        load=pinned.loader(vllm_share * (resources.gpus or 1)),
+        on_gpu=on_gpu,
+        n_bytes=pinned.n_bytes,
+    )
+
+
+def open_objects(
+    model: CausalModel,
+    net: "PreTrainedModel",
+    tokenizer: "PreTrainedTokenizerBase",
+    prompts: Sequence[str],
+    answers: Sequence[str | None] | None,
+) -> PromptedModel:
+    """A model and prompts that the caller holds. The model is used where it is, and not copied."""
+    settings = backends.describe_held(model, net)
+    if answers is None:
+        answers = [None] * len(prompts)
+    if isinstance(prompts, str) or len(prompts) == 0 or len(answers) != len(prompts):
+        raise JobError("Give a list of prompts, and as labels one answer for each, or none.")
+    records = [{"prompt": prompt, "answer": answer} for prompt, answer in zip(prompts, answers, strict=True)]
+    return PromptedModel(
+        prompts=Prompts(records, {"prompt": str, "answer": str}, {}),
+        settings=settings,
+        net=net,
+        digest=net.name_or_path,
+        load=lambda device: LanguageModel(net, tokenizer),
+        on_gpu=net.device.type == "cuda",
+    )

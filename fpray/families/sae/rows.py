@@ -1,0 +1,89 @@
+"""The rows that an SAE experiment writes."""
+
+from dataclasses import dataclass
+
+from fpray.core.rows import Integers, Numbers, everywhere
+from fpray.recursion.rows import StepRow, TraceRow
+
+
+@dataclass(kw_only=True)
+class SaeTrace(TraceRow):
+    """The recursion on one prompt's activation."""
+
+    size: int | None = None
+    """The active latents at step 1. `final_size` counts those at the last step."""
+    prompt: str | None = None
+    """The input. The data's `answer` and `category` follow at the end."""
+    token: str | None = None
+    """The unpatched model's top token."""
+    final_token: str | None = None
+    """The top token at the last step."""
+    prediction_break_step: int | None = None
+    """The first step with another top token."""
+    support_repeat_step: int | None = None
+    """The first step whose latents are those of the step before, which is where the paper stops. It can be the
+    application that closed the trace, one past `n_steps`."""
+    norm: float | None = None
+    """The activation's norm."""
+    final_norm: float | None = None
+    """The last state's norm."""
+    first_change: float | None = None
+    """Step 1's `relative_change`."""
+    first_kl: float | None = None
+    """Step 1's `kl`."""
+    answer_is_token: bool | None = None
+    """Some single token spells the answer. `table2` counts the others as `unspellable`."""
+    spectral_radius: float | None = None
+    """The affine map's growth for each step in the long run, *if* the active set stays. Below 1 it is no proof of
+    convergence, as the set may change."""
+    closed_form_norm: float | None = None
+    """The norm of the affine map's fixed point. It is NULL when the radius is within 1e-5 of 1."""
+    closed_form_distance: float | None = None
+    """How far the last state is from that point."""
+    closed_form_keeps_set: bool | None = None
+    """That point selects this very set, so it is a true fixed point of the SAE. With a radius below 1 it attracts its
+    neighbourhood."""
+    contraction_radius: float | None = None
+    """Within this distance of that point the set can't change, and every step comes closer. It is a lower bound, and
+    NULL where the map stretches some direction, and for groupmax."""
+    linear_verdict: str | None = None
+    """For an SAE that tests as affine, from the eigenvalues of the whole map: `contracts` (every start converges),
+    `expands` (almost every start diverges), `neutral` (the largest eigenvalues are 1) or `rotates` (they have size 1,
+    but not all of them are 1)."""
+    final_sketch: Numbers | None = None
+    """The last state, or a cycle's centre, projected to 128 dimensions for `attractors`."""
+
+
+@dataclass(kw_only=True)
+class SaeStep(StepRow):
+    """One activation, and what the language model predicts with it patched in."""
+
+    state = ("latents",)
+    bulky = ("latents", "latent_values", "top_probabilities")
+
+    prediction: int | None = None
+    """The id of the top token."""
+    size: int | None = None
+    """How many latents are active."""
+    jaccard_first: float | None = None
+    """The overlap of the active latents with step 1's."""
+    norm: float | None = everywhere(default=None)
+    """The vector's norm."""
+    kl: float | None = everywhere(default=None)
+    """KL(unpatched ‖ this step), in nats."""
+    latents: Integers | None = everywhere(default=None)
+    """The active latents of the code that decoded to this state. Step 0 has none."""
+    relative_change: float | None = None
+    """The distance from the state before, over that state's norm."""
+    latent_values: Numbers | None = None
+    """The values of the active latents."""
+    token: str | None = None
+    """The top token."""
+    top_tokens: list[str] | None = None
+    """The five likeliest tokens."""
+    top_probabilities: list[float] | None = None
+    """Their probabilities over the whole vocabulary."""
+    kl_final: float | None = None
+    """KL(final step ‖ this step), in nats."""
+    answer_rank: int | None = None
+    """Where the data's answer stands among the tokens, from 1 for the likeliest."""

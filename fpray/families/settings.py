@@ -1,0 +1,50 @@
+"""The keys that every job has. A family's settings extend these, and import no torch."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fpray.core.functions import split_function
+from fpray.core.settings import Resources, Settings, setting
+from fpray.inputs.settings import Data
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job(Settings):
+    """One point of a job file's sweep, whether it runs a recursion or trains a model."""
+
+    kind: str
+    name: str | None = setting(None, identity=False)
+    """What tables call the experiment. By default, the values that its case and the sweep gave it."""
+    data: Data
+    seed: int = setting(0, ge=0, lt=2**32)
+    resources: Resources = setting(Resources(), identity=False)
+
+    @classmethod
+    def spelt_out(cls, point: dict[str, Any]) -> dict[str, Any]:
+        """A job as it was written, with its short forms in full."""
+        properties = point.get("properties")
+        if not isinstance(properties, list):
+            return point
+        return point | {"properties": [_property_block(written) for written in properties]}
+
+    def locate(self, folder: Path) -> None:
+        """Refuse at once a job whose files are missing. Its relative paths start at `folder`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecursionJob(Job):
+    """A job for `fpray run`."""
+
+    max_steps: int = setting(100, ge=1)
+    """The most applications of the explainer, counting the last, which shows that nothing changes."""
+    max_errors: float = setting(0.01, identity=False, ge=0, le=1)
+    """The share of an experiment's inputs that may be errors before the run counts as failed."""
+
+
+def _property_block(written: Any) -> Any:
+    if not isinstance(written, str):
+        return written
+    if split_function(written):
+        return {"name": "custom", "source": written}
+    return {"name": written}

@@ -1,0 +1,52 @@
+"""The sentences that a page opens with."""
+
+from fpray.core.work import Record
+from fpray.report.cells import digits_for
+from fpray.report.views import Views
+
+DIGITS_OF_A_PERCENT = 2
+COMMONEST_OUTCOME = """\
+SELECT outcome, count(*) / sum(count(*)) OVER () AS share FROM traces WHERE error IS NULL
+GROUP BY outcome ORDER BY share DESC, outcome LIMIT 1"""
+
+
+def finding(views: Views) -> str:
+    """What the run found, in one sentence."""
+    summary = views.query("summary")
+    if not any(row["inputs"] for row in summary):
+        return "No input has finished yet."
+    if all(row["errors"] == row["inputs"] for row in summary):
+        commonest = max(views.query("errors"), key=lambda row: row["inputs"])
+        return f"Every input is an error, so there is no finding. The commonest cause: {commonest['error']}."
+
+    judged = [row for row in summary if row["certified"] is not None]
+    if any(row["certified"] for row in judged):
+        return _best_and_worst(sorted(judged, key=lambda row: -row["certified"]))
+    (commonest,) = views.query(COMMONEST_OUTCOME)
+    lead = "No input is certified" if judged else "The model doesn't classify, so nothing is judged"
+    return f"{lead}; {_percent(commonest['share'])} of the recursions end as “{commonest['outcome']}”."
+
+
+def caveat(views: Views) -> str:
+    """What the controls say of the experiment that the finding leads with."""
+    best = max(views.query("summary"), key=lambda row: row["certified"] or 0)
+    if not best["certified"] or not best["conclusion"]:
+        return ""
+    return f"“{best['name']}”: {best['conclusion']}"
+
+
+def _best_and_worst(ranked: list[Record]) -> str:
+    best, worst = ranked[0], ranked[-1]
+    interval = f"95% interval {_percent(best['certified_low'])} to {_percent(best['certified_high'])}"
+    inputs = best["inputs"] - best["errors"]
+    sentence = f"“{best['name']}” is certified for {_percent(best['certified'])} of {inputs:,} inputs ({interval})"
+    if len(ranked) == 1:
+        return f"{sentence}."
+    if worst["certified"] == best["certified"]:
+        return f"{sentence}, as are all."
+    return f"{sentence}, and “{worst['name']}”, at the other end, for {_percent(worst['certified'])}."
+
+
+def _percent(share: float) -> str:
+    decimals = digits_for([share], DIGITS_OF_A_PERCENT) - DIGITS_OF_A_PERCENT
+    return f"{share:.{decimals}%}"
