@@ -11,61 +11,111 @@ from typing import Any
 from rich.cells import cell_len
 
 from fpray.core.printable import printable
+from fpray.core.work import Record
 from fpray.report import cells
+
+Rows = Iterable[Sequence[Any]]
+"""A query's values. They are written as they come, except in a table, which has to measure them all first."""
+
+FORMULA_START = re.compile(r"\s*[=+@-]|[\t\r]")
+SIGNED_NUMBER = re.compile(r"[+-][\d.]+")
+COLUMN_GAP = "  "
+HEADER_LINES = 2
+"""The headings, and the rule below them."""
 
 
 class Format(StrEnum):
+    """The choices of `--format`."""
+
     TABLE = "table"
     CSV = "csv"
     JSON = "json"
 
 
-def write(
-    columns: Sequence[str], rows: Iterable[Sequence[Any]], form: Format = Format.TABLE, tidy: bool = False
-) -> None:
-    """A `tidy` table leaves out the columns that are empty throughout, and has its conclusions below it."""
-    {Format.TABLE: _tidy_table if tidy else _table, Format.CSV: _csv, Format.JSON: _json}[form](columns, rows)
+def write(columns: Sequence[str], rows: Rows, form: Format = Format.TABLE, tidy: bool = False) -> None:
+    """Print the rows. A `tidy` table has no column that is empty throughout, and has its conclusions below it."""
+    if form == Format.JSON:
+        _write_json(columns, rows)
+    elif form == Format.CSV:
+        _write_csv(columns, rows)
+    elif tidy:
+        _write_tidy_table(columns, rows)
+    else:
+        _write_table(columns, rows)
 
 
-def write_records(records: Sequence[dict[str, Any]], form: Format) -> None:
-    write(list(records[0]), [list(record.values()) for record in records], form)
+def write_records(records: Sequence[Record], form: Format) -> None:
+    """Print one or more records, which all have the same keys in the same order."""
+    columns = list(records[0])
+    rows = [list(record.values()) for record in records]
+    write(columns, rows, form)
 
 
-def _json(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    names = [f"{name}_{n}" if (n := columns[:i].count(name)) else name for i, name in enumerate(columns)]
+def _write_json(columns: Sequence[str], rows: Rows) -> None:
+    keys = _numbered_if_repeated(columns)
     sys.stdout.write("[")
-    for i, row in enumerate(rows):
-        sys.stdout.write(",\n" * bool(i) + json.dumps(dict(zip(names, cells.plain(row), strict=True))))
+    separator = ""
+    for row in rows:
+        record = dict(zip(keys, cells.for_json(row), strict=True))
+        sys.stdout.write(separator + json.dumps(record))
+        separator = ",\n"
     sys.stdout.write("]\n")
 
 
-def _csv(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    def cell(value: Any) -> Any:
-        # A spreadsheet would run such text as a formula. A signed number is harmless.
-        if isinstance(value, str) and re.match(r"\s*[=+@-]|[\t\r]", value) and not re.fullmatch(r"[+-][\d.]+", value):
-            return f"'{value}"
-        return json.dumps(cells.plain(value)) if isinstance(value, bool | list | tuple | dict) else cells.plain(value)
+def _numbered_if_repeated(columns: Sequence[str]) -> list[str]:
+    """A query may give two columns one name, and an object would keep only the last."""
+    keys = []
+    for position, name in enumerate(columns):
+        repeats = columns[:position].count(name)
+        keys.append(f"{name}_{repeats}" if repeats else name)
+    return keys
 
+
+def _write_csv(columns: Sequence[str], rows: Rows) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(map(cell, columns))
-    writer.writerows(map(cell, row) for row in rows)
+    writer.writerow(map(_for_csv, columns))
+    for row in rows:
+        writer.writerow(map(_for_csv, row))
 
 
-def _table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """As wide as it has to be: a number is never cut short to fit."""
-    columns, rows = cells.with_intervals(list(columns), [list(row) for row in rows])
-    numeric = [all(row[i] is None or cells.is_number(row[i]) for row in rows) for i in range(len(columns))]
-    lines = [[printable(name) for name in columns], *([cells.cell(value) for value in row] for row in rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    lines.insert(1, ["-" * width for width in widths])
-    for line in lines:
-        gaps = (" " * (width - cell_len(text)) for text, width in zip(line, widths, strict=True))
-        padded = (gap + text if right else text + gap for text, gap, right in zip(line, gaps, numeric, strict=True))
-        print("  ".join(padded).rstrip())
+def _for_csv(value: Any) -> Any:
+    # A spreadsheet would run such text as a formula. A signed number is harmless.
+    if isinstance(value, str) and FORMULA_START.match(value) and not SIGNED_NUMBER.fullmatch(value):
+        return f"'{value}"
+    if isinstance(value, bool | list | tuple | dict):
+        return json.dumps(cells.for_json(value))
+    return cells.for_json(value)
 
 
-def _tidy_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    filled, kept, conclusions = cells.tidy(columns, list(rows))
-    _table(filled, kept)
-    if conclusions:
-        print("", *conclusions, sep="\n")
+def _write_tidy_table(columns: Sequence[str], rows: Rows) -> None:
+    table = cells.tidy(columns, rows)
+    _write_table(table.columns, table.rows)
+    if table.conclusions:
+        print()
+        print("\n".join(table.conclusions))
+
+
+def _write_table(columns: Sequence[str], rows: Rows) -> None:
+    """The table is as wide as it has to be: a number is never cut short to fit."""
+    names, merged_rows = cells.with_intervals(columns, rows)
+    laid_out = []
+    for position, name in enumerate(names):
+        values = [row[position] for row in merged_rows]
+        laid_out.append(_column_lines(name, values))
+    for number in range(HEADER_LINES + len(merged_rows)):
+        line = COLUMN_GAP.join(column[number] for column in laid_out)
+        print(line.rstrip())
+
+
+def _column_lines(name: str, values: Sequence[Any]) -> list[str]:
+    """A column's heading, a rule and its values, all padded to one width. Numbers are aligned to the right."""
+    heading = printable(name)
+    texts = [cells.as_text(value) for value in values]
+    width = max(map(cell_len, [heading, *texts]))
+    is_numeric = all(value is None or cells.is_number(value) for value in values)
+
+    lines = []
+    for text in [heading, "-" * width, *texts]:
+        padding = " " * (width - cell_len(text))  # Not by `len`: some characters take two cells of a terminal.
+        lines.append(padding + text if is_numeric else text + padding)
+    return lines

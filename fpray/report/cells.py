@@ -3,77 +3,137 @@
 import base64
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 from fpray.core.printable import printable
 
-WIDEST_LIST = 60
-INTERVALS = {
+MOST_DECIMALS = 8
+INTERVAL_DECIMALS = 3
+SIGNIFICANT_DIGITS = 4
+LARGE_NUMBER = 1000
+LARGE_NUMBER_DIGITS = 7
+"""So that a number in the millions is still written without an exponent."""
+LIST_CHARACTERS = 60
+
+INTERVAL_PATTERNS = {
     ("_low", "_high"): "{:.{digits}f} [{:.{digits}f}, {:.{digits}f}]",
     ("_margin",): "{:.4g} ± {:.2g}",
     ("_sd",): "{:.4g} (sd {:.3g})",
 }
+"""How a value is written with the columns that follow it, by the suffixes of their names."""
 
 
 def digits_for(values: Sequence[float], least: int) -> int:
-    """Enough decimals that no value reads as 0 or 1 unless it is."""
-    return next((d for d in range(least, 9) if all(v in (0, 1) or round(v, d) not in (0, 1) for v in values)), least)
+    """Enough decimals, from `least` up, that no value reads as 0 or 1 unless it is."""
+    others = [value for value in values if value not in (0, 1)]
+    for digits in range(least, MOST_DECIMALS + 1):
+        if all(round(value, digits) not in (0, 1) for value in others):
+            return digits
+    return least
 
 
-def plain(value: Any) -> Any:
-    """As JSON can hold it."""
+def for_json(value: Any) -> Any:
+    """A query's value in the types that JSON can hold. Bytes become base64, and what has no type there, text."""
     if isinstance(value, Decimal):
-        value = int(value) if value.as_tuple().exponent == 0 else float(value)
+        is_whole = value.as_tuple().exponent == 0
+        value = int(value) if is_whole else float(value)
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
     if isinstance(value, dict):
-        return {str(key): plain(item) for key, item in value.items()}
+        return {str(key): for_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    return value if value is None or isinstance(value, int | float | str) else str(value)
+        return [for_json(item) for item in value]
+    if value is None or isinstance(value, int | float | str):
+        return value
+    return str(value)
 
 
-def with_intervals(columns: list[str], rows: list[list[Any]]) -> tuple[list[str], list[list[Any]]]:
-    """`x` with `x_low` and `x_high`, `x_margin` or `x_sd` beside it reads better as one column."""
-    for i in reversed(range(len(columns))):
-        for suffixes, pattern in INTERVALS.items():
-            span = slice(i, i + 1 + len(suffixes))
-            if columns[span][1:] == [columns[i] + suffix for suffix in suffixes]:
-                columns[span] = [columns[i]]
-                for row in rows:
-                    known = all(isinstance(value, float) for value in row[span])
-                    row[span] = [pattern.format(*row[span], digits=digits_for(row[span][:1], 3)) if known else row[i]]
-    return columns, rows
+def is_number(value: Any) -> bool:
+    """Is it aligned as a number? A boolean is not."""
+    return type(value) in (int, float, Decimal)
 
 
-def cell(value: Any) -> str:
+def as_text(value: Any) -> str:
+    """A query's value as one short line that is safe to print."""
     if value is None:
         return ""
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float):
-        return f"{value:.{digits_for([value], 4) if 0.5 < value < 1 else 4}g}" if abs(value) < 1000 else f"{value:.7g}"
+        return _float_as_text(value)
     if isinstance(value, bytes):
         return f"<{len(value):,} bytes>"
     if isinstance(value, list | tuple | dict):
-        text = printable(json.dumps(plain(value), ensure_ascii=False))
-        return (
-            text if len(text) <= WIDEST_LIST else f"{text[:WIDEST_LIST].rpartition(' ')[0]} ... ({len(value):,} in all)"
-        )
+        return _items_as_text(value)
     return printable(str(value))
 
 
-def is_number(value: Any) -> bool:
-    return type(value) in (int, float, Decimal)
+def _float_as_text(value: float) -> str:
+    digits = SIGNIFICANT_DIGITS
+    if abs(value) >= LARGE_NUMBER:
+        digits = LARGE_NUMBER_DIGITS
+    elif 0.5 < value < 1:  # It could be rounded to 1.
+        digits = digits_for([value], SIGNIFICANT_DIGITS)
+    return f"{value:.{digits}g}"
 
 
-def tidy(columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> tuple[list[str], list[list[Any]], list[str]]:
-    """A named query's table without the columns that are empty throughout, and its conclusions as lines."""
+def _items_as_text(items: Collection[Any]) -> str:
+    text = printable(json.dumps(for_json(items), ensure_ascii=False))
+    if len(text) <= LIST_CHARACTERS:
+        return text
+    whole_words, _, _ = text[:LIST_CHARACTERS].rpartition(" ")
+    return f"{whole_words} ... ({len(items):,} in all)"
+
+
+def with_intervals(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> tuple[list[str], list[list[Any]]]:
+    """The columns and rows, with each `x` and the `x_low` and `x_high`, `x_margin` or `x_sd` after it as one column."""
+    names = list(columns)
+    merged_rows = [list(row) for row in rows]
+    # From the right, so that a merger moves no column that is still to come.
+    for position in reversed(range(len(names))):
+        for suffixes, pattern in INTERVAL_PATTERNS.items():
+            name = names[position]
+            span = slice(position, position + 1 + len(suffixes))
+            if names[span] != [name, *(name + suffix for suffix in suffixes)]:
+                continue
+            names[span] = [name]
+            for row in merged_rows:
+                row[span] = [_interval(pattern, row[span])]
+    return names, merged_rows
+
+
+def _interval(pattern: str, values: Sequence[Any]) -> Any:
+    """The first value with its interval as text, or that value alone if a number is missing."""
+    estimate = values[0]
+    if not all(isinstance(value, float) for value in values):
+        return estimate
+    return pattern.format(*values, digits=digits_for([estimate], INTERVAL_DECIMALS))
+
+
+class Tidied(NamedTuple):
+    """A named query's result, arranged for reading."""
+
+    columns: list[str]
+    rows: list[list[Any]]
+    conclusions: list[str]
+    """They are too long for a column, and go below the table."""
+
+
+def tidy(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> Tidied:
+    """Leave out the columns that are empty throughout, merge the intervals, and set the conclusions apart."""
     records = [dict(zip(columns, row, strict=True)) for row in rows]
-    filled = [c for c in columns if c != "conclusion" and (not records or any(r[c] is not None for r in records))]
-    lines = [printable(f"{r['name']}: {r['conclusion']}") for r in records if r.get("conclusion")]
-    return *with_intervals(filled, [[record[column] for column in filled] for record in records]), lines
+    shown = [column for column in columns if column != "conclusion"]
+    if records:
+        shown = [column for column in shown if any(record[column] is not None for record in records)]
+
+    shown_rows = []
+    conclusions = []
+    for record in records:
+        shown_rows.append([record[column] for column in shown])
+        if record.get("conclusion"):
+            conclusions.append(printable(f"{record['name']}: {record['conclusion']}"))
+    return Tidied(*with_intervals(shown, shown_rows), conclusions)

@@ -1,163 +1,167 @@
-"""Lines, bars and graphs on matplotlib's axes, in colours that colour-blind readers can tell apart."""
+"""Line charts and bar charts."""
 
-import io
-import textwrap
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import SubFigure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import LogFormatter, MaxNLocator, PercentFormatter, StrMethodFormatter
-from PIL import Image
+from numpy.typing import NDArray
 
-from fpray.core.printable import printable
-from fpray.families.pictures import Bars, Graph, Panel
+from fpray.families.pictures import Bars, Lines, Panel, Series
+from fpray.recursion.loop import Outcome
+from fpray.report.drawing import COLOURS, GREY, Size
+from fpray.report.legends import NAME_WIDTH, draw_legend, short_names
 
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#000000", "#56B4E9")
-"""Okabe and Ito's. Nothing is told by colour alone: lines also have markers, and bars hatching."""
 MARKERS = "os^Dv*P"
-OUTCOMES = {
-    "fixed_point": "",
-    "unchanged": "//",
-    "empty": "..",
-    "cycle": "xx",
-    "diverged": "\\\\",
-    "error": "",
-    "step_limit": "||",
+MARKERS_PER_LINE = 12
+X_TICKS = 6
+SHARE_LIMITS = (-0.03, 1.03)
+"""A little beyond 0 and 1, so that a line along either is seen whole."""
+MINOR_LABEL_DECADES = (1, 0.4)
+"""On a logarithmic axis that spans no more than the first, some minor ticks get labels. With the second, all do."""
+
+HATCHINGS = {
+    Outcome.FIXED_POINT: "",
+    Outcome.UNCHANGED: "//",
+    Outcome.EMPTY: "..",
+    Outcome.CYCLE: "xx",
+    Outcome.DIVERGED: "\\\\",
+    Outcome.ERROR: "",
+    Outcome.STEP_LIMIT: "||",
 }
-MARK, LONGEST_NAME, GRAPH_WIDTH = "#D55E00", 48, 12
+"""In the order in which the outcomes are stacked and get their colours."""
+BAR_THICKNESS = 0.7
+"""As a share of the distance between bars."""
 
 
-def short(names: Iterable[str]) -> list[str]:
-    """Long names lose the words that they all share, and wrap."""
-    words = [printable(name).split(" ") for name in names]
-    shared = (
-        set(words[0]).intersection(*words)
-        if len(words) > 1 and max(map(len, map(" ".join, words))) > LONGEST_NAME
-        else set()
-    )
-    return [
-        textwrap.fill(" ".join(word for word in own if word not in shared) or " ".join(own), LONGEST_NAME, max_lines=4)
-        for own in words
-    ]
+@dataclass(frozen=True)
+class LineChart:
+    """Panels of lines, side by side."""
+
+    # In inches.
+    PANEL_WIDTH: ClassVar = 4.6
+    PANEL_HEIGHT: ClassVar = 2.8
+    LEGEND_HEIGHT_PER_SERIES: ClassVar = 0.1
+
+    lines: Lines
+
+    def size(self) -> Size:
+        panels = self.lines.panels
+        most_series = max(len(panel.series) for panel in panels)
+        return Size(self.PANEL_WIDTH * len(panels), self.PANEL_HEIGHT + self.LEGEND_HEIGHT_PER_SERIES * most_series)
+
+    def draw(self, area: SubFigure, width: float) -> None:
+        all_axes = area.subplots(1, len(self.lines.panels), squeeze=False)
+        for axes, panel in zip(all_axes.flat, self.lines.panels, strict=True):
+            _draw_panel(axes, panel)
 
 
-def _floats(values: Sequence[float | None], positive: bool) -> Any:
-    found = np.array(values, float)
-    return np.where(np.isfinite(found) & ((found > 0) | (not positive)), found, np.nan)
+def _draw_panel(axes: Axes, panel: Panel) -> None:
+    log_x = panel.scale == "loglog"
+    log_y = panel.scale in ("log", "loglog")
 
+    handles = {}
+    for series, colour, marker in zip(panel.series, COLOURS, MARKERS, strict=False):
+        handles[series.name] = _draw_series(axes, series, colour, marker, log_x, log_y)
+    for position, name in panel.marks:
+        handles[name] = axes.axvline(position, color=GREY, linestyle=":")
 
-def draw_panel(axes: Any, panel: Panel) -> None:
-    handles, log = {}, panel.scale.startswith("log")
-    style = "steps-post" if panel.scale == "loglog" else "default"
-    for line, colour, marker in zip(panel.series, COLOURS, MARKERS, strict=False):
-        x, y = _floats(line.x, panel.scale == "loglog"), _floats(line.y, log)
-        options = {"color": colour, "marker": marker, "markersize": 4, "markevery": max(1, len(x) // 12)}
-        (handles[line.name],) = axes.plot(x, y, linewidth=1.5, drawstyle=style, **options)
-        if line.low:
-            axes.fill_between(x, _floats(line.low, log), _floats(line.high, log), color=colour, alpha=0.15, linewidth=0)
-        axes.plot(x[: len(line.bound)], _floats(line.bound, log), "--", color=colour, linewidth=1, drawstyle=style)
-    for at, name in panel.marks:
-        handles[name] = axes.axvline(at, color="#555555", linestyle=":")
     axes.set(xlabel=panel.x_label, ylabel=panel.y_label)
-    if log and any(np.isfinite(_floats(line.y, True)).any() for line in panel.series):
-        axes.set(yscale="log", xscale="log" if panel.scale == "loglog" else "linear")
-        for axis in (axes.yaxis, axes.xaxis)[: 1 + (panel.scale == "loglog")]:
-            axis.set(
-                major_formatter=StrMethodFormatter("{x:.3g}"), minor_formatter=LogFormatter(minor_thresholds=(1, 0.4))
-            )
-    else:
-        axes.set_ylim((-0.03, 1.03) if panel.scale == "share" else (0, None))
-    if panel.scale != "loglog":
-        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    if named := {name: handle for name, handle in handles.items() if name}:
-        _legend(axes, named)
+    _scale_axes(axes, panel, log_x, log_y)
+    named = {name: handle for name, handle in handles.items() if name}
+    if named:
+        draw_legend(axes, named)
 
 
-def _legend(axes: Any, handles: dict[str, Any]) -> None:
-    names = [f"\u200b{name}" if name.startswith("_") else name for name in short(handles)]
-    columns = max(1, 44 // (6 + max(map(len, names))))
-    axes.legend(
-        handles.values(), names, loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, frameon=False, borderpad=0
+def _draw_series(axes: Axes, series: Series, colour: str, marker: str, log_x: bool, log_y: bool) -> Line2D:
+    """Draw a line with its band and its bound, and return the line."""
+    x = _drawable(series.x, log_x)
+    y = _drawable(series.y, log_y)
+    style = "steps-post" if log_x else "default"
+    spacing = max(1, len(x) // MARKERS_PER_LINE)
+    (line,) = axes.plot(
+        x, y, linewidth=1.5, drawstyle=style, color=colour, marker=marker, markersize=4, markevery=spacing
     )
+    if series.low:
+        low = _drawable(series.low, log_y)
+        high = _drawable(series.high, log_y)
+        axes.fill_between(x, low, high, color=colour, alpha=0.15, linewidth=0)
+    bound = _drawable(series.bound, log_y)
+    axes.plot(x[: len(bound)], bound, "--", color=colour, linewidth=1, drawstyle=style)
+    return line
 
 
-def draw_bars(axes: Any, bars: Bars) -> None:
-    left, handles = np.zeros(len(bars.shares)), {}
-    for (outcome, hatch), colour in zip(OUTCOMES.items(), COLOURS, strict=True):
-        if (shares := np.array([parts.get(outcome, 0) for parts in bars.shares.values()])).any():
-            drawn = axes.barh(
-                range(len(left)), shares, 0.7, left, color=colour, hatch=hatch, edgecolor="white", linewidth=0
+def _drawable(values: Sequence[float | None], log: bool) -> NDArray[np.float64]:
+    """The values, with NaN, which leaves a gap, for those that the axis has no place for."""
+    numbers = np.array(values, float)
+    has_place = np.isfinite(numbers)
+    if log:
+        has_place &= numbers > 0
+    return np.where(has_place, numbers, np.nan)
+
+
+def _scale_axes(axes: Axes, panel: Panel, log_x: bool, log_y: bool) -> None:
+    # A logarithmic axis needs at least one value to span.
+    has_positive_y = any(np.isfinite(_drawable(series.y, log=True)).any() for series in panel.series)
+    if log_y and has_positive_y:
+        axes.set(yscale="log", xscale="log" if log_x else "linear")
+        _label_without_powers(axes.yaxis)
+        if log_x:
+            _label_without_powers(axes.xaxis)
+    elif panel.scale == "share":
+        axes.set_ylim(SHARE_LIMITS)
+    else:
+        axes.set_ylim(bottom=0)
+    if not log_x:
+        axes.xaxis.set_major_locator(MaxNLocator(X_TICKS, integer=True))
+
+
+def _label_without_powers(axis: Axis) -> None:
+    """A logarithmic axis writes its powers of ten as formulas, and a sheet doesn't parse formulas."""
+    axis.set_major_formatter(StrMethodFormatter("{x:.3g}"))
+    axis.set_minor_formatter(LogFormatter(minor_thresholds=MINOR_LABEL_DECADES))
+
+
+@dataclass(frozen=True)
+class BarChart:
+    """A horizontal bar for each experiment, divided among the outcomes."""
+
+    # In inches.
+    AXES_WIDTH: ClassVar = 4
+    WIDTH_PER_CHARACTER: ClassVar = 0.07
+    LEGEND_AND_AXIS_HEIGHT: ClassVar = 1.1
+    HEIGHT_PER_BAR: ClassVar = 0.3
+
+    bars: Bars
+
+    def size(self) -> Size:
+        names = short_names(self.bars.shares)
+        longest_line = min(NAME_WIDTH, max(map(len, names)))
+        width = self.AXES_WIDTH + self.WIDTH_PER_CHARACTER * longest_line
+        height = self.LEGEND_AND_AXIS_HEIGHT + self.HEIGHT_PER_BAR * len(names)
+        return Size(width, height)
+
+    def draw(self, area: SubFigure, width: float) -> None:
+        axes = area.subplots()
+        n_bars = len(self.bars.shares)
+        left = np.zeros(n_bars)
+        handles = {}
+        for (outcome, hatch), colour in zip(HATCHINGS.items(), COLOURS, strict=True):
+            shares = np.array([parts.get(outcome, 0) for parts in self.bars.shares.values()])
+            if not shares.any():
+                continue
+            handles[outcome.value] = axes.barh(
+                range(n_bars), shares, BAR_THICKNESS, left, color=colour, hatch=hatch, edgecolor="white", linewidth=0
             )
-            handles[outcome], left = drawn, left + shares
-    axes.set_yticks(range(len(left)), short(bars.shares))
-    axes.set(xlim=(0, 1), ylim=(len(left) - 0.5, -0.5), xlabel="share of inputs")
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
-    _legend(axes, handles)
+            left = left + shares
 
-
-def place(successors: Sequence[int]) -> dict[int, tuple[float, float]]:
-    """Each cycle in a line, with the trees that lead into it below. Components fill the page like words."""
-    ends = list(range(len(successors)))
-    for _ in successors:
-        ends = [successors[node] for node in ends]
-    on_cycle, places = set(ends), dict[int, tuple[float, float]]()
-    x = top = bottom = 0.0
-
-    def grow(node: int, left: float, depth: int, own: dict[int, tuple[float, float]]) -> float:
-        right = left
-        for child in (c for c, successor in enumerate(successors) if successor == node and c not in on_cycle):
-            right = grow(child, right, depth + 1, own)
-        right = max(right, left + 1)
-        own[node] = ((left + right - 1) / 2, 1.5 * depth)
-        return right
-
-    for node in sorted(on_cycle):
-        own, width = dict[int, tuple[float, float]](), 0.0
-        while node not in places and node not in own:
-            width, node = grow(node, width, 0, own) + 0.4, successors[node]
-        if x and x + width > GRAPH_WIDTH:
-            x, top = 0, bottom + 1.6
-        places |= {n: (x + across, top + down) for n, (across, down) in own.items()}
-        x, bottom = x + width, max(down for _, down in places.values())
-    return places
-
-
-def draw_graph(axes: Any, graph: Graph) -> None:
-    places = place(graph.successors)
-    for node, (frame, successor) in enumerate(zip(graph.nodes, graph.successors, strict=True)):
-        (x, y), (to_x, to_y) = places[node], places[successor]
-        assert isinstance(frame.content, bytes)
-        axes.imshow(picture(frame.content), extent=(x - 0.4, x + 0.4, y + 0.4, y - 0.4), interpolation="nearest")
-        axes.text(
-            x + 0.38,
-            y - 0.38,
-            frame.caption,
-            color="white",
-            size=6,
-            ha="right",
-            va="top",
-            bbox={"fc": "black", "lw": 0, "pad": 0.5},
-        )
-        if frame.marked:
-            axes.fill(
-                x + np.array([-1, 1, 1, -1]) * 0.43, y + np.array([-1, -1, 1, 1]) * 0.43, fill=False, ec=MARK, lw=2
-            )
-        if successor != node:
-            side = -0.43 if to_y < y or to_x > x else 0.43
-            ends = (to_x, to_y + 0.43 if to_y < y else to_y + side), (x, y + side)
-            bend = 0 if to_y < y else -0.5 / abs(to_x - x)
-            arrow = {
-                "arrowstyle": "-|>",
-                "color": "#444444",
-                "shrinkA": 0,
-                "shrinkB": 0,
-                "connectionstyle": f"arc3,rad={bend}",
-            }
-            axes.annotate("", *ends, arrowprops=arrow)
-    width, height = (max(values) for values in zip(*places.values(), strict=True))
-    axes.set(xlim=(-0.6, width + 0.6), ylim=(height + 0.8, -0.8), aspect="equal")
-    axes.set_axis_off()
-
-
-def picture(png: bytes) -> Any:
-    return np.asarray(Image.open(io.BytesIO(png)).convert("RGB"))
+        axes.set_yticks(range(n_bars), short_names(self.bars.shares))
+        first_on_top = (n_bars - 0.5, -0.5)
+        axes.set(xlim=(0, 1), ylim=first_on_top, xlabel="share of inputs")
+        axes.xaxis.set_major_formatter(PercentFormatter(xmax=1))
+        draw_legend(axes, handles)
