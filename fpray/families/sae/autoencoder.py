@@ -1,6 +1,6 @@
 """A sparse autoencoder as a map from an activation to its reconstruction, with the code in between."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, Protocol, Self
 
 import torch
@@ -9,107 +9,171 @@ from torch.nn.functional import embedding_bag
 
 from fpray.models.device import dense
 
+ActivationFunction = Literal["topk", "groupmax", "relu", "jumprelu", "gated"]
+Normalization = Literal["none", "constant_norm_rescale", "layer_norm"]
+
+LAYER_NORM_EPSILON = 1e-5
+"""As in SAELens."""
+
+
+class SparseCode(NamedTuple):
+    """The latents that a batch uses, and their values. Both are (batch, slots), and the latents rise in each row.
+
+    A latent is active only where its value isn't zero: top-k pads a row with tied zeros.
+    """
+
+    latents: Tensor
+    values: Tensor
+
+    @classmethod
+    def from_dense(cls, code: Tensor) -> Self:
+        """From a value for every latent, to as many slots as the fullest row needs."""
+        most_active = int(code.count_nonzero(1).max())
+        latents = _largest(code.abs(), max(1, most_active))
+        return cls(latents, code.gather(1, latents))
+
+
+def _largest(scores: Tensor, count: int) -> Tensor:
+    """The positions of each row's largest scores, in rising order of position."""
+    positions = scores.topk(count, sorted=False).indices
+    return positions.sort().values
+
 
 class Pass(NamedTuple):
+    """What one pass through an autoencoder gives. `latents` and `values` are those of a `SparseCode`."""
+
     reconstruction: Tensor
     """(batch, width)"""
     latents: Tensor
-    """(batch, slots), rising. A latent is active where its value isn't zero: top-k pads with tied zeros."""
     values: Tensor
 
 
 class Autoencoder(Protocol):
-    def __call__(self, z: Tensor) -> Pass: ...
+    """What the recursion needs of an SAE."""
 
-    def to(self, device: torch.device) -> Self: ...
+    def __call__(self, z: Tensor) -> Pass:
+        """Encode and decode activations of the shape (batch, width)."""
+
+    def to(self, device: torch.device) -> Self:
+        """The autoencoder that works on this device, in float32."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Sae:
-    """The architectures of sparsify and SAELens, in float32: bfloat16 moved the stopping step of 290 in 303."""
+    """The architectures of sparsify and SAELens.
 
-    activation: Literal["topk", "groupmax", "relu", "jumprelu", "gated"]
+    It works in float32, because bfloat16 moved the stopping step of 290 traces in 303.
+    """
+
+    activation: ActivationFunction
     W_enc: Tensor
     """(latents, width), like `W_dec`."""
     b_enc: Tensor
+    """In a gated SAE, this is the gate's bias."""
     W_dec: Tensor
     b_dec: Tensor
     shift: Tensor
     """What is taken off the input: `b_dec`, or zero."""
     k: int = 0
+    """How many latents `topk` and `groupmax` choose."""
     threshold: Tensor | None = None
+    """What each latent of a `jumprelu` has to exceed."""
     gain: Tensor | None = None
+    """A gated SAE's magnitudes are this times the encoder's product, plus `b_mag`."""
     b_mag: Tensor | None = None
-    """A gated SAE's magnitudes are `gain` times the encoder's product, plus this. `b_enc` is the gate's bias."""
-    normalize: Literal["none", "constant_norm_rescale", "layer_norm"] = "none"
+    normalize: Normalization = "none"
+    """What is done to the input, and undone on the reconstruction."""
 
     def to(self, device: torch.device) -> Self:
-        tensors = {f.name: value for f in fields(self) if isinstance(value := getattr(self, f.name), Tensor)}
-        moved: Any = {name: tensor.to(device, torch.float32).contiguous() for name, tensor in tensors.items()}
-        return replace(self, **moved)
+        fields = dict(vars(self))
+        for name, value in fields.items():
+            if isinstance(value, Tensor):
+                fields[name] = value.to(device, torch.float32).contiguous()
+        return replace(self, **fields)
 
     def centering(self) -> Self:
         """The SAE that first takes each activation's mean out, which is linear and so folds into the encoder."""
-        if self.normalize == "layer_norm":
+        if self.normalize == "layer_norm":  # It takes the mean out already.
             return self
         W_enc = self.W_enc - self.W_enc.mean(1, keepdim=True)
-        lost = self.W_enc.sum(1) * self.shift.mean()
-        b_mag = None if self.b_mag is None or self.gain is None else self.b_mag - self.gain * lost
-        return replace(self, W_enc=W_enc, b_enc=self.b_enc - lost, b_mag=b_mag)
+        # The new weights take the shift's mean out too, which the biases make up for.
+        shift_mean_product = self.W_enc.sum(1) * self.shift.mean()
+        b_enc = self.b_enc - shift_mean_product
+        b_mag = None
+        if self.gain is not None and self.b_mag is not None:
+            b_mag = self.b_mag - self.gain * shift_mean_product
+        return replace(self, W_enc=W_enc, b_enc=b_enc, b_mag=b_mag)
 
     def __call__(self, z: Tensor) -> Pass:
-        mean, scale = z.new_zeros(()), z.new_ones(())
+        mean = z.new_zeros(())
+        scale = z.new_ones(())
         if self.normalize == "constant_norm_rescale":
             scale = z.norm(dim=1, keepdim=True) / z.shape[1] ** 0.5
             z = z / scale.where(scale > 0, 1)
         elif self.normalize == "layer_norm":
-            mean, scale = z.mean(1, keepdim=True), z.std(1, keepdim=True)
-            z = (z - mean) / (scale + 1e-5)
+            mean = z.mean(1, keepdim=True)
+            scale = z.std(1, keepdim=True)
+            z = (z - mean) / (scale + LAYER_NORM_EPSILON)
+
         latents, values = self.encode(z)
         decoded = embedding_bag(latents, self.W_dec, per_sample_weights=values, mode="sum") + self.b_dec
         return Pass(decoded * scale + mean, latents, values)
 
-    def encode(self, z: Tensor) -> tuple[Tensor, Tensor]:
+    def encode(self, z: Tensor) -> SparseCode:
+        """The code of activations that have been normalized already."""
         product = dense(z - self.shift, self.W_enc)
-        pre = product + self.b_enc
+        preactivations = product + self.b_enc
         if self.activation == "topk":
-            latents = pre.topk(self.k, sorted=False).indices.sort().values
+            latents = _largest(preactivations, self.k)
         elif self.activation == "groupmax":
-            groups = pre.unflatten(1, (self.k, -1))
-            latents = groups.argmax(2) + groups.shape[2] * torch.arange(self.k, device=z.device)
-        elif self.gain is not None and self.b_mag is not None:
-            return sparse((pre > 0) * (product * self.gain + self.b_mag).relu())
+            latents = _largest_of_each_group(preactivations, self.k)
         else:
-            return sparse(pre.relu() if self.threshold is None else pre.relu() * (pre > self.threshold))
-        return latents, pre.gather(1, latents).relu()
+            return SparseCode.from_dense(self._dense_code(product, preactivations))
+        return SparseCode(latents, preactivations.gather(1, latents).relu())
+
+    def _dense_code(self, product: Tensor, preactivations: Tensor) -> Tensor:
+        # The gates multiply, where `torch.where` would hide that a value is no longer finite.
+        if self.gain is not None and self.b_mag is not None:
+            gate = preactivations > 0
+            magnitudes = (product * self.gain + self.b_mag).relu()
+            return gate * magnitudes
+        if self.threshold is not None:
+            gate = preactivations > self.threshold
+            return preactivations.relu() * gate
+        return preactivations.relu()
 
 
-def sparse(code: Tensor) -> tuple[Tensor, Tensor]:
-    """A dense code as latents and values, in as many slots as its fullest row needs."""
-    slots = max(1, int(code.count_nonzero(1).max()))
-    latents = code.abs().topk(slots, sorted=False).indices.sort().values
-    return latents, code.gather(1, latents)
+def _largest_of_each_group(scores: Tensor, n_groups: int) -> Tensor:
+    """Cut each row into equal groups, and give the position in the row of each group's largest score."""
+    groups = scores.unflatten(1, (n_groups, -1))
+    group_starts = groups.shape[2] * torch.arange(n_groups, device=scores.device)
+    return groups.argmax(2) + group_starts
 
 
 @dataclass(frozen=True)
 class Foreign:
-    """Any object with `encode` and `decode`. The code is a tensor or, as sparsify's, values and indices."""
+    """A user's object with `encode` and `decode`. Its code is a tensor or, as sparsify's, values and indices."""
 
-    given: Any
+    sae: Any
 
     def to(self, device: torch.device) -> Self:
-        if isinstance(self.given, nn.Module):
-            self.given.eval().to(device, torch.float32)
+        if isinstance(self.sae, nn.Module):
+            self.sae.eval().to(device, torch.float32)
         return self
 
     def __call__(self, z: Tensor) -> Pass:
-        # Only a module can be moved, so any other object works on the CPU.
-        found = self._pass(z.clone() if isinstance(self.given, nn.Module) else z.to("cpu", copy=True))
-        return Pass(*(tensor.to(z.device) for tensor in found))
+        # Only a module can be moved, so any other object works on the CPU. Either may write to what it gets.
+        copy = z.clone() if isinstance(self.sae, nn.Module) else z.to("cpu", copy=True)
+        result = self._encode_and_decode(copy)
+        return Pass(*(tensor.to(z.device) for tensor in result))
 
-    def _pass(self, z: Tensor) -> Pass:
-        code = self.given.encode(z)
+    def _encode_and_decode(self, z: Tensor) -> Pass:
+        code = self.sae.encode(z)
         if isinstance(code, Tensor):
-            return Pass(self.given.decode(code.clone()), *sparse(code))
-        latents, order = code[1].sort()
-        return Pass(self.given.decode(code[0], code[1]), latents, code[0].gather(1, order))
+            reconstruction = self.sae.decode(code.clone())
+            return Pass(reconstruction, *SparseCode.from_dense(code))
+
+        values, indices = code[0], code[1]
+        latents, order = indices.sort()
+        reconstruction = self.sae.decode(values, indices)
+        return Pass(reconstruction, latents, values.gather(1, order))

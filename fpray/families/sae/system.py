@@ -3,90 +3,131 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from fpray.families.sae.autoencoder import Autoencoder
 from fpray.recursion.loop import System, Trace
 
-SAME = 1e-5
+STEP_TOLERANCE = 1e-5
 """The largest relative step that counts as none. float32's floor is 4e-8, and 1e-2 lets diverging runs pass."""
-RETURN = 1e-3
+CYCLE_TOLERANCE = 1e-3
 """A cycle closes to within this share of its smallest step. A damped oscillation doesn't."""
-ESCAPE = 1000
+DIVERGED_GROWTH = 1000
+"""A path has diverged once its norm is more than so many times its first."""
+EARLIEST_REPEAT = 2
+"""The first state has no latents, so step 1 can't repeat any."""
 
 
-class State(NamedTuple):
+class Activation(NamedTuple):
+    """A state of the recursion: the model's own activation, or a reconstruction of the state before."""
+
     z: NDArray[np.float32]
     norm: float
     moved: float = math.nan
     """Its distance from the state before."""
-    latents: NDArray[Any] | None = None
-    """With `values`, the code that decoded to `z`. The first state has none."""
+    latents: NDArray[np.int64] | None = None
+    """The active ones of the code that decoded to `z`, in rising order. The first state has none."""
     values: NDArray[np.float32] | None = None
+    """The value of each of those latents."""
     repeats: bool = False
     """Are its latents those of the state before?"""
 
 
-def start(z: NDArray[np.float32]) -> State:
-    return State(z, float(np.linalg.norm(z.astype(np.float64))))
+def first_activation(z: NDArray[np.float32]) -> Activation:
+    """The state that a trace starts from."""
+    return Activation(z, _norm(z))
 
 
 @dataclass(frozen=True)
-class Reconstructing(System[State]):
+class Reconstructing(System[Activation]):
+    """Each step passes an activation through the SAE."""
+
     sae: Autoencoder
     device: torch.device
     norms: Sequence[float] | None = None
     """What to rescale each row to, if at all."""
 
     @torch.no_grad()
-    def step(self, rows: Sequence[int], states: Sequence[State]) -> list[State]:
-        z = torch.from_numpy(np.stack([state.z for state in states])).to(self.device)
-        new, latents, values = self.sae(z)
+    def step(self, rows: Sequence[int], states: Sequence[Activation]) -> list[Activation]:
+        stacked = np.stack([state.z for state in states])
+        z = torch.from_numpy(stacked).to(self.device)
+        reconstruction, latents, values = self.sae(z)
         if self.norms is not None:
-            wanted, now = z.new_tensor([self.norms[row] for row in rows]), new.double().norm(dim=1)
-            new = (new * (wanted / now.where(now > 0, 1))[:, None]).float()
-        norms, moves = new.double().norm(dim=1).tolist(), (new.double() - z).norm(dim=1).tolist()
-        arrays = (tensor.cpu().numpy() for tensor in (new, latents, values))
+            wanted_norms = z.new_tensor([self.norms[row] for row in rows])
+            reconstruction = _rescaled(reconstruction, wanted_norms)
+
+        precise = reconstruction.double()
+        norms = precise.norm(dim=1).tolist()
+        moves = (precise - z).norm(dim=1).tolist()
+        vectors = reconstruction.cpu().numpy()
+        slot_latents = latents.cpu().numpy()
+        slot_values = values.cpu().numpy()
+
         following = []
-        for before, norm, moved, vector, slots, code in zip(states, norms, moves, *arrays, strict=True):
-            active = code != 0
-            repeats = math.isfinite(norm) and _equal(before.latents, slots[active])
-            following.append(State(vector, norm, moved, slots[active], code[active], repeats))
+        for i, before in enumerate(states):
+            is_active = slot_values[i] != 0
+            active_latents = slot_latents[i][is_active]
+            active_values = slot_values[i][is_active]
+            repeats = math.isfinite(norms[i]) and _same_latents(before.latents, active_latents)
+            following.append(Activation(vectors[i], norms[i], moves[i], active_latents, active_values, repeats))
         return following
 
-    def returned(self, path: Sequence[State], earlier: int) -> bool:
-        new, old = path[-1], path[earlier]
-        # Against the first norm too, or a decay to zero would never end.
-        near = SAME * max(new.norm, path[0].norm)
-        if abs(new.norm - old.norm) > near or (earlier and not _equal(old.latents, new.latents)):
+    def returned(self, path: Sequence[Activation], earlier: int) -> bool:
+        new = path[-1]
+        old = path[earlier]
+        # Relative to the first norm too, or a decay to zero would never end.
+        tolerance = STEP_TOLERANCE * max(new.norm, path[0].norm)
+        if abs(new.norm - old.norm) > tolerance:
             return False
-        if earlier == len(path) - 2:
-            return new.moved <= near
-        smallest = min(state.moved for state in path[earlier + 1 :])
-        return start(new.z - old.z).norm <= min(near, RETURN * smallest)
+        if earlier > 0 and not _same_latents(old.latents, new.latents):  # The first state has none to compare.
+            return False
 
-    def empty(self, state: State) -> bool:
-        return state.latents is not None and not len(state.latents)
+        is_step_before = earlier == len(path) - 2
+        if is_step_before:
+            return new.moved <= tolerance
+        smallest_step = min(state.moved for state in path[earlier + 1 :])
+        return _norm(new.z - old.z) <= min(tolerance, CYCLE_TOLERANCE * smallest_step)
 
-    def diverged(self, path: Sequence[State]) -> bool:
-        return not path[-1].norm <= ESCAPE * (path[0].norm or path[1].norm) or math.isinf(path[-1].norm)
+    def empty(self, state: Activation) -> bool:
+        return state.latents is not None and len(state.latents) == 0
 
-    def follow(self, path: Sequence[State]) -> bool:
-        """On to where the paper stops, for its Table 2."""
+    def diverged(self, path: Sequence[Activation]) -> bool:
+        norm = path[-1].norm
+        first_norm = path[0].norm if path[0].norm != 0 else path[1].norm
+        is_bounded = math.isfinite(norm) and norm <= DIVERGED_GROWTH * first_norm
+        return not is_bounded
+
+    def follow(self, path: Sequence[Activation]) -> bool:
+        """A diverged path goes on to where the paper stops, for its Table 2."""
         return math.isfinite(path[-1].norm) and not any(state.repeats for state in path)
 
 
-def _equal(latents: NDArray[Any] | None, others: NDArray[Any] | None) -> bool:
-    return latents is not None and others is not None and latents.tobytes() == others.tobytes()
-
-
-def support_repeat_step(trace: Trace[State]) -> int | None:
+def support_repeat_step(trace: Trace[Activation]) -> int | None:
     """The paper's stopping step: the first whose latents are those of the step before."""
-    states = [*trace.path, trace.closing] if trace.closing else trace.path
-    found = next((k for k, state in enumerate(states) if state.repeats), None)
-    # An input that comes back at once would have its latents again at step 2.
-    return 2 if found is None and trace.period == 1 else found
+    states = trace.path if trace.closing is None else [*trace.path, trace.closing]
+    for step, state in enumerate(states):
+        if state.repeats:
+            return step
+    if trace.period == 1:  # The input came back at once, and the next step would have had the same latents.
+        return EARLIEST_REPEAT
+    return None
+
+
+def _norm(vector: NDArray[np.float32]) -> float:
+    return float(np.linalg.norm(vector.astype(np.float64)))
+
+
+def _rescaled(vectors: Tensor, wanted_norms: Tensor) -> Tensor:
+    """A vector of zeros stays one."""
+    norms = vectors.double().norm(dim=1)
+    factors = wanted_norms / norms.where(norms > 0, 1)
+    return (vectors * factors[:, None]).float()
+
+
+def _same_latents(latents: NDArray[np.int64] | None, others: NDArray[np.int64] | None) -> bool:
+    return latents is not None and others is not None and latents.tobytes() == others.tobytes()

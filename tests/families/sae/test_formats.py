@@ -30,11 +30,10 @@ def ours(folder):
     return Config.read(folder / "cfg.json").load(folder).to("cpu")
 
 
-def assert_same(found, reconstruction, code):
-    torch.testing.assert_close(found.reconstruction, reconstruction, rtol=1e-4, atol=1e-3)
-    torch.testing.assert_close(
-        torch.zeros_like(code).scatter(1, found.latents, found.values), code, rtol=1e-4, atol=1e-4
-    )
+def assert_same(result, reconstruction, code):
+    torch.testing.assert_close(result.reconstruction, reconstruction, rtol=1e-4, atol=1e-3)
+    dense_code = torch.zeros_like(code).scatter(1, result.latents, result.values)
+    torch.testing.assert_close(dense_code, code, rtol=1e-4, atol=1e-4)
     assert 0 < code.count_nonzero() < code.numel()
 
 
@@ -81,13 +80,30 @@ def test_saelens(tmp_path, architecture, config):
 def test_an_old_saelens_file(tmp_path):
     saelens("Standard").save_model(tmp_path)
     old = {"d_in": WIDTH, "d_sae": 80, "dtype": "torch.float32", "hook_point": "blocks.8.hook_resid_pre", "lr": 0.1}
-    (tmp_path / "cfg.json").write_text(
-        json.dumps(old | {"activation_fn_str": "topk", "activation_fn_kwargs": {"k": 5}})
-    )
-    theirs, config = sae_lens.SAE.load_from_disk(tmp_path), Config.read(tmp_path / "cfg.json")
+    old |= {"activation_fn_str": "topk", "activation_fn_kwargs": {"k": 5}}
+    (tmp_path / "cfg.json").write_text(json.dumps(old))
+    theirs = sae_lens.SAE.load_from_disk(tmp_path)
     assert_same(ours(tmp_path)(Z), theirs(Z).detach(), theirs.encode(Z).detach())
-    assert (config.module("h"), config.training["prepend_bos"]) == ("h.7", True)
-    assert config.expects_centering("gpt2") and not config.expects_centering("llama")
+
+    config = Config.read(tmp_path / "cfg.json")
+    assert config.module("h") == "h.7"
+    assert config.training["prepend_bos"] is True
+    assert config.expects_centering("gpt2")
+    assert not config.expects_centering("llama")
+
+
+def test_a_hook_of_transformer_lens_is_found_among_the_modules_of_transformers():
+    def module(hook):
+        config = Config(weights="", width=WIDTH, latents=8, activation="relu", training={"hook_name": hook})
+        return config.module("layers")
+
+    assert module("blocks.3.hook_resid_post") == "layers.3"
+    assert module("blocks.3.hook_resid_pre") == "layers.2"
+    assert module("blocks.3.hook_mlp_out") == "layers.3.mlp"
+    assert module("model.layers.3") == "model.layers.3"
+    for hook in ("blocks.0.hook_resid_pre", "blocks.3.attn.hook_z"):
+        with pytest.raises(fpray.JobError, match="name the module"):
+            module(hook)
 
 
 def test_what_would_change_the_maths_is_refused(tmp_path):
@@ -107,9 +123,8 @@ def test_what_would_change_the_maths_is_refused(tmp_path):
     save_file(load_file(tmp_path / "sae.safetensors") | {"gain": torch.ones(1)}, tmp_path / "other")
     (tmp_path / "other").replace(tmp_path / "sae.safetensors")
     refused("`gain` that fpray would leave unused")
-    sae_lens.Transcoder(
-        sae_lens.TranscoderConfig(d_in=WIDTH, d_sae=8, d_out=WIDTH, apply_b_dec_to_input=False)
-    ).save_model(tmp_path)
+    transcoding = sae_lens.TranscoderConfig(d_in=WIDTH, d_sae=8, d_out=WIDTH, apply_b_dec_to_input=False)
+    sae_lens.Transcoder(transcoding).save_model(tmp_path)
     refused("transcoder")
     saelens("Standard", normalize_activations="expected_average_only_in").save_model(tmp_path)
     refused("expected_average_only_in")
