@@ -5,26 +5,39 @@ import unicodedata
 
 from fpray.models.language.chat import Reply
 
+BOLD_MARK = r"\*\*"
 QUOTES = "\"'`\u2018\u2019\u201c\u201d"
-TRIMMINGS = re.compile(rf"^(?:\*\*|[{QUOTES}])+|(?:\*\*|[{QUOTES}.,;:!?])+$")
+PUNCTUATION = ".,;:!?"
+OPENING = rf"^(?:{BOLD_MARK}|[{QUOTES}])+"
+CLOSING = rf"(?:{BOLD_MARK}|[{QUOTES}{PUNCTUATION}])+$"
+TRIMMINGS = re.compile(f"{OPENING}|{CLOSING}")
 """What may go from a word's ends. Signs, operators and inner points stay: -5 is not 5, and 1.5 is not 15."""
 
 
 def words(text: str) -> tuple[str, ...]:
-    """Without case, spacing, quotes, bold marks or a sentence's punctuation."""
-    trimmed = (TRIMMINGS.sub("", word) for word in unicodedata.normalize("NFC", text).casefold().split())
+    """A text's words, without case, spacing, quotes, bold marks or a sentence's punctuation."""
+    folded = unicodedata.normalize("NFC", text).casefold()
+    trimmed = [TRIMMINGS.sub("", word) for word in folded.split()]
     return tuple(word for word in trimmed if word)
 
 
 def same_answer(answer: str | None, other: str | None) -> bool:
-    """To have no answer is never to agree."""
-    return answer is not None and other is not None and words(answer) == words(other)
+    """Do two answers have the same words? A missing answer agrees with nothing, not even with another."""
+    if answer is None or other is None:
+        return False
+    return words(answer) == words(other)
 
 
 def find_answer(pattern: str, reply: Reply) -> str | None:
-    found = re.search(pattern, reply.text)
-    # Two answers that were cut short can agree in all that is left of them.
-    if not found or (reply.cut_off and found.end(found.re.groups) == len(reply.text)):
+    """The pattern's first match in a reply, or its group if it has one. None unless that is whole and has words."""
+    match = re.search(pattern, reply.text)
+    if match is None:
         return None
-    answer = (found[found.re.groups] or "").strip()
-    return answer if words(answer) else None
+    last_group = match.re.groups  # Group 0 is the whole match.
+    # Two answers that were cut short can agree in all that is left of them.
+    if reply.cut_off and match.end(last_group) == len(reply.text):
+        return None
+    answer = match[last_group]
+    if answer is None or not words(answer):
+        return None
+    return answer.strip()
