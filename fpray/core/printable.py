@@ -2,9 +2,20 @@
 
 import re
 
-CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+CONTROL_CHARACTER = re.compile(
+    r"""
+      [\x00-\x1f\x7f-\x9f]          # A terminal's controls, such as escape and newline.
+    | [\u2028\u2029]                # Unicode's line and paragraph separators.
+    | [\u202a-\u202e\u2066-\u2069]  # Marks that change the direction of writing.
+    """,
+    re.VERBOSE,
+)
 
 
 def printable(text: str) -> str:
-    """With control characters spelt out, so that none can steer a terminal or break a table."""
-    return CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+    """Spells out control characters, so that none can steer a terminal or break a table."""
+    return CONTROL_CHARACTER.sub(_spelt_out, text)
+
+
+def _spelt_out(character: re.Match[str]) -> str:
+    return character[0].encode("unicode_escape").decode()

@@ -4,19 +4,24 @@ import hashlib
 
 import numpy as np
 
+SEED_BITS = 32
+"""The most that NumPy's `RandomState` takes."""
+
 
 def derive(*parts: int | str | bytes) -> int:
-    """A 32-bit seed that depends on every part."""
-    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=4).digest())
+    """Makes a seed that depends on every part."""
+    digest = hashlib.blake2b(repr(parts).encode(), digest_size=SEED_BITS // 8).digest()
+    return int.from_bytes(digest)
 
 
 def input_seed(seed: int, input_id: int) -> int:
-    """The seed of one input's samples. No two inputs of an experiment share one."""
-    return (derive(seed) + input_id) % 2**32
+    """Makes the seed of one input's samples. No two inputs of an experiment share one."""
+    return (derive(seed) + input_id) % 2**SEED_BITS
 
 
 def sample_ids(total: int, count: int, seed: int, purpose: str) -> list[int]:
-    """Up to `count` of the ids below `total`, in rising order."""
+    """Draws up to `count` of the ids below `total`, and gives them in rising order."""
     # RandomState, unlike Generator, promises the same stream in every NumPy release.
-    order = np.random.RandomState(derive(seed, purpose)).permutation(total)
-    return sorted(order[:count].tolist())
+    random = np.random.RandomState(derive(seed, purpose))
+    shuffled_ids = random.permutation(total)
+    return sorted(shuffled_ids[:count].tolist())

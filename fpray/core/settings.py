@@ -6,11 +6,13 @@ from typing import Any, ClassVar, Literal
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
+    """One block of a job. An unknown key is refused, and so is a number that is not finite."""
+
     __pydantic_config__: ClassVar[dict[str, Any]] = {"extra": "forbid", "allow_inf_nan": False}
 
 
 def setting(default: Any = MISSING, *, identity: bool | Literal["if changed"] = True, **rules: Any) -> Any:
-    """A field with pydantic's `rules`, such as `ge=1`.
+    """Declares a field with pydantic's `rules`, such as `ge=1`.
 
     `identity=False` keeps it out of an experiment's id: it says how to run, or where to find
     something whose content is hashed instead. `"if changed"` keeps its default out, so that adding
@@ -20,7 +22,7 @@ def setting(default: Any = MISSING, *, identity: bool | Literal["if changed"] = 
 
 
 def identity(settings: Any) -> Any:
-    """The settings that decide results, as nested dictionaries.
+    """Gives the settings that decide results, as nested dictionaries.
 
     Unset ones are left out, so that a new optional setting changes no existing id.
     """
@@ -28,13 +30,21 @@ def identity(settings: Any) -> Any:
         return [identity(item) for item in settings]
     if not is_dataclass(settings):
         return settings
-    values = {f: getattr(settings, f.name) for f in fields(settings)}
-    return {f.name: identity(value) for f, value in values.items() if _counts(f, value)}
+    deciding = {}
+    for declared in fields(settings):
+        value = getattr(settings, declared.name)
+        if _is_part_of_identity(declared, value):
+            deciding[declared.name] = identity(value)
+    return deciding
 
 
-def _counts(declared: Field[Any], value: Any) -> bool:
+def _is_part_of_identity(declared: Field[Any], value: Any) -> bool:
+    if value is None:
+        return False
     rule = declared.metadata.get("identity", True)
-    return value is not None and (value != declared.default if rule == "if changed" else rule)
+    if rule == "if changed":
+        return value != declared.default
+    return rule
 
 
 @dataclass(frozen=True, kw_only=True)
