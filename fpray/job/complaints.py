@@ -1,78 +1,169 @@
-"""pydantic's first complaint about a job, worded as the key and the fix."""
+"""pydantic's complaints about a job, worded as one line that names the key and the fix.
+
+A block is a dataclass of settings. Where a key can hold one of several kinds of block, its `name` says which.
+"""
 
 import json
 from dataclasses import fields, is_dataclass
 from functools import cache
-from typing import Any, get_args, get_type_hints
+from typing import TYPE_CHECKING, Any, NamedTuple, get_args, get_type_hints
 
 from fpray.core.errors import nearest
+from fpray.job.sweep import VARYING_KEYS
+
+if TYPE_CHECKING:
+    from pydantic_core import ErrorDetails
+
+Location = tuple[int | str, ...]
+"""pydantic's way to a value. Besides keys, it has positions in lists and the kinds that were tried."""
+UNKNOWN_KEY = "unexpected_keyword_argument"
+SHOULD_BE = "Input should be "
 
 
-def explain(settings: type, errors: list[Any]) -> str:
+class _Key(NamedTuple):
+    """A key of the job, and the blocks around it."""
+
+    parts: list[str]
+    owners: list[type]
+    """The blocks that the last part could be a setting of."""
+    kinds: list[type]
+    """The kinds of block that the key can hold, or else those that its owner was chosen from."""
+
+    def __str__(self) -> str:
+        return ".".join(self.parts)
+
+
+def explain(settings: type, errors: "list[ErrorDetails]") -> str:
+    """Words the first cause among the errors that pydantic found in a job of the class `settings`."""
     # pydantic counts only a list's valid items, so one wrong item can make it too short as well.
-    errors = [e for e in errors if e["type"] != "too_short"] or errors
+    errors = [error for error in errors if error["type"] != "too_short"] or errors
+
     # In a list of named blocks pydantic tries every kind, and only the one with the right name has a say.
-    misnamed = {e["loc"][:-1]: e for e in errors if e["loc"][-1:] == ("name",) and isinstance(e["loc"][-3:][0], int)}
-    if misnamed and not (errors := [e for e in errors if not any(e["loc"][: len(at)] == at for at in misnamed)]):
-        location, given = next((location, e["input"]) for location, e in misnamed.items())
-        path, _, kinds = _locate(settings, location)
-        return f"{'.'.join(path)}: there is no `{given}`. {nearest(str(given), map(_tag, kinds))}"
+    wrong_names = {error["loc"][:-1]: error["input"] for error in errors if _is_at_name_in_list(error["loc"])}
+    for wrong_kind in wrong_names:
+        errors = [error for error in errors if not _starts_with(error["loc"], wrong_kind)]
+    if not errors:  # No kind has that name.
+        location, name = next(iter(wrong_names.items()))
+        key = _locate(settings, location)
+        return f"{key}: there is no `{name}`. {_nearest_kind(str(name), key)}"
+
     # A misspelt key also leaves the right one missing; the misspelling is the cause.
-    error = min(errors, key=lambda e: e["type"] != "unexpected_keyword_argument")
-    path, owners, siblings = _locate(settings, error["loc"])
-    key, context, given = ".".join(path), error.get("ctx", {}), json.dumps(error["input"])
+    for error in errors:
+        if error["type"] == UNKNOWN_KEY:
+            return _unknown_key(_locate(settings, error["loc"]))
+    return _bad_value(settings, errors)
+
+
+def _is_at_name_in_list(location: Location) -> bool:
+    match location:
+        case (*_, int(), _kind, "name"):
+            return True
+    return False
+
+
+def _starts_with(location: Location, start: Location) -> bool:
+    return location[: len(start)] == start
+
+
+def _unknown_key(key: _Key) -> str:
+    setting = key.parts[-1]
+    kinds_that_have_it = [_kind_name(kind) for kind in key.kinds if setting in _field_types(kind)]
+    if kinds_that_have_it:
+        chosen_kind = _kind_name(key.owners[0])
+        return (
+            f"{key}: {chosen_kind} has no such setting; it belongs to {' and '.join(kinds_that_have_it)}. "
+            "In a sweep, give it to the right ones under `cases`."
+        )
+    choices = _setting_names(key.owners)
+    if len(key.parts) == 1:
+        choices += VARYING_KEYS
+    return f"{key}: unknown key. {nearest(setting, choices)}"
+
+
+def _bad_value(settings: type, errors: "list[ErrorDetails]") -> str:
+    """Words the first error."""
+    error = errors[0]
+    key = _locate(settings, error["loc"])
+    context = error.get("ctx", {})
+    value = json.dumps(error["input"])
     match error["type"]:
-        case "unexpected_keyword_argument":
-            if others := [_tag(other) for other in siblings if path[-1] in _types(other)]:
-                return (
-                    f"{key}: {_tag(owners[0])} has no such setting; it belongs to {' and '.join(others)}. "
-                    "In a sweep, give it to the right ones under `cases`."
-                )
-            known = [name for owner in owners for name in _types(owner)]
-            return f"{key}: unknown key. {nearest(path[-1], known + ['sweep', 'cases'] * (len(path) == 1))}"
+        case "missing" if isinstance(error["input"], dict):
+            return f"{key}: this key is required."
         case "missing":
-            return f"{key}: {'this key is required' if isinstance(error['input'], dict) else 'too few values'}."
+            return f"{key}: too few values."
         case "union_tag_invalid" | "union_tag_not_found":
-            tag, tags = context.get("tag", ""), [_tag(sibling) for sibling in siblings]
-            return f"{key}.name: {f'there is no `{tag}`' if tag else 'this key is required'}. {nearest(tag, tags)}"
+            name = context.get("tag", "")
+            fault = f"there is no `{name}`" if name else "this key is required"
+            return f"{key}.name: {fault}. {_nearest_kind(name, key)}"
         case "value_error":
-            return f"{key}: {context['error']}." if key else f"{context['error']}."
+            return f"{key}: {context['error']}." if key.parts else f"{context['error']}."
         case "dataclass_type" | "dict_type":
-            inner = [name for block in _blocks(_types(owners[0]).get(path[-1])) for name in _types(block)]
-            example = f", as in `{path[-1]}: {{{inner[0]}: ...}}`" if inner else ""
-            return f"{key}: give keys and values{example}, not {given}."
-    choices = [e["msg"].removeprefix("Input should be ") for e in errors if _locate(settings, e["loc"])[0] == path]
-    if error["msg"].startswith("Input should be "):
-        return f"{key}: {given} should be {' or '.join(dict.fromkeys(choices))}."
-    return f"{key}: {given} won't do. {error['msg']}."
+            return f"{key}: give keys and values{_example(key)}, not {value}."
+    if not error["msg"].startswith(SHOULD_BE):
+        return f"{key}: {value} won't do. {error['msg']}."
+
+    # A key that takes several types has an error for each of them.
+    messages = [other["msg"] for other in errors if _locate(settings, other["loc"]).parts == key.parts]
+    choices = dict.fromkeys(message.removeprefix(SHOULD_BE) for message in messages)
+    return f"{key}: {value} should be {' or '.join(choices)}."
 
 
-def _locate(settings: type, location: tuple[Any, ...]) -> tuple[list[str], list[type], list[type]]:
-    """pydantic's location as a key, the blocks that could own its last part, and their alternatives."""
-    path: list[str] = []
-    blocks, owners, siblings = [settings], [settings], []
-    for part in location:
-        if len(blocks) > 1 and (tagged := [block for block in blocks if part in (_tag(block), block.__name__)]):
-            blocks, siblings = tagged, blocks
-        elif blocks and isinstance(part, str):
-            path.append(part)
-            owners, blocks = blocks, _blocks(_types(blocks[0]).get(part))
-            siblings = siblings if owners[0] in siblings else []
-    return path, owners, blocks if len(blocks) > 1 else siblings
+def _example(key: _Key) -> str:
+    """A clause that shows how the block at this key begins. It is empty if the key holds a plain mapping."""
+    setting = key.parts[-1]
+    inner_settings = _setting_names(_blocks_at(key.owners[0], setting))
+    if not inner_settings:
+        return ""
+    return f", as in `{setting}: {{{inner_settings[0]}: ...}}`"
+
+
+def _nearest_kind(name: str, key: _Key) -> str:
+    return nearest(name, [_kind_name(kind) for kind in key.kinds])
+
+
+def _locate(settings: type, location: Location) -> _Key:
+    """Follows pydantic's location down through the blocks, and keeps the steps that are keys."""
+    parts: list[str] = []
+    blocks = [settings]  # Those that the key so far can hold.
+    owners = [settings]
+    chosen_from: list[type] = []
+    for step in location:
+        named_blocks = [block for block in blocks if step in (_kind_name(block), block.__name__)]
+        if len(blocks) > 1 and named_blocks:
+            chosen_from = blocks
+            blocks = named_blocks
+        elif blocks and isinstance(step, str):
+            parts.append(step)
+            owners = blocks
+            blocks = _blocks_at(owners[0], step)
+            if owners[0] not in chosen_from:
+                chosen_from = []
+    kinds = blocks if len(blocks) > 1 else chosen_from
+    return _Key(parts, owners, kinds)
 
 
 @cache
-def _types(block: type) -> dict[str, Any]:
+def _field_types(block: type) -> dict[str, Any]:
     hints = get_type_hints(block)
     return {field.name: hints[field.name] for field in fields(block)}
 
 
-def _blocks(annotation: Any) -> list[type]:
-    """The dataclasses in a type."""
+def _setting_names(blocks: list[type]) -> list[str]:
+    return [name for block in blocks for name in _field_types(block)]
+
+
+def _blocks_at(owner: type, setting: str) -> list[type]:
+    """The blocks that one setting can hold."""
+    return _blocks_in(_field_types(owner).get(setting))
+
+
+def _blocks_in(annotation: Any) -> list[type]:
     if isinstance(annotation, type) and is_dataclass(annotation):
         return [annotation]
-    return [block for inner in get_args(annotation) for block in _blocks(inner)]
+    return [block for argument in get_args(annotation) for block in _blocks_in(argument)]
 
 
-def _tag(block: type) -> str:
-    return str(next(iter(get_args(_types(block).get("name"))), ""))
+def _kind_name(block: type) -> str:
+    """What a job writes as `name` to choose this block: "lime", for one with `name: Literal["lime"]`."""
+    names = get_args(_field_types(block).get("name"))
+    return str(names[0]) if names else ""

@@ -1,4 +1,4 @@
-"""`cases` crossed with `sweep`, and `--set` over both."""
+"""From one job to its experiments: each of its `cases` at each point of its `sweep`, with `--set` over both."""
 
 import copy
 import json
@@ -7,62 +7,51 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import product
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 from fpray.core.errors import JobError
 
 MAX_EXPERIMENTS = 10_000
+VARYING_KEYS = ("sweep", "cases")
+"""The keys of a job that say how its experiments differ, and are no settings themselves."""
+
+Tree = dict[str, Any]
+"""A job, or a part of one, as nested mappings."""
 Changes = dict[str, Any]
-"""Values by dotted key."""
+"""Values by dotted key, such as `explainer.name`."""
 
 
-def expand(job: dict[str, Any], overrides: Changes) -> list[dict[str, Any]]:
-    """A complete, named job for each experiment. Later wins: the file, the case, the sweep, `--set`."""
-    job = copy.deepcopy(job)
-    pinned: Changes = {}
-    for key, value in overrides.items():
-        if key.startswith("sweep."):
-            job["sweep"] = _axes(job) | {key.removeprefix("sweep."): value}
-        elif key.split(".")[0] in ("sweep", "cases"):
-            assign(job, key, value)
-        else:
-            pinned |= leaves({key: value})
-    axes = {key: values for key, values in _axes(job).items() if key not in pinned}
-    for key, values in axes.items():
-        if not isinstance(values, list) or not values:
-            raise JobError(f"sweep.{key}: give a list of values to try, as in `seed: [0, 1, 2]`.")
-    cases = [{}] if job.get("cases") in (None, []) else job["cases"]
-    if not isinstance(cases, list) or not all(isinstance(case, dict) for case in cases):
-        raise JobError("cases: give a list of overrides, as in `- {data.source: mnist, model.source: net}`.")
-    if (count := len(cases) * math.prod(map(len, axes.values()))) > MAX_EXPERIMENTS:
+class _Variant(NamedTuple):
+    """One experiment, before it has its name."""
+
+    job: Tree
+    differences: Changes
+    """What its name has to tell."""
+
+
+def expand(job: Tree, overrides: Changes) -> list[Tree]:
+    """Makes a complete, named job for each experiment. The later wins: the file, the case, the sweep, `--set`."""
+    job, pinned = _apply_overrides(job, overrides)
+    axes = _unpinned_axes(job, pinned)
+    cases = _cases(job)
+    count = len(cases) * math.prod(len(values) for values in axes.values())
+    if count > MAX_EXPERIMENTS:
         raise JobError(f"sweep: {count:,} experiments are more than the limit of {MAX_EXPERIMENTS:,}.")
 
-    base: Changes = {key: value for key, value in job.items() if key not in ("sweep", "cases")}
-    points: dict[str, tuple[dict[str, Any], Changes]] = {}
-    for case, values in product(cases, product(*axes.values())):
-        point: dict[str, Any] = {}
-        own, swept = dict(leaves(case)), dict(leaves(dict(zip(axes, values, strict=True))))
-        if clash := sorted(own.keys() & swept.keys() - {"name"}):
-            raise JobError(f"cases: `{clash[0]}` is set by a case and by the sweep. Keep one of them.")
-        for changes in (base, own, swept, pinned):
-            for key, value in leaves(changes):
-                assign(point, key, copy.deepcopy(value))
-        # `--set` can make two cases one.
-        unnamed = json.dumps(point | {"name": None}, sort_keys=True)
-        # A name tells what ran: of a named case, only what `--set` has changed needs telling.
-        told = [key for key in own if "name" not in own or _found(point, key) != own[key]] + list(swept)
-        points.setdefault(unnamed, (point, {key: _found(point, key) for key in told if key != "name"}))
-    return _named(list(points.values()))
+    base = {key: value for key, value in job.items() if key not in VARYING_KEYS}
+    variants: dict[str, _Variant] = {}
+    for case in cases:
+        for values in product(*axes.values()):
+            swept = dict(zip(axes, values, strict=True))
+            variant = _variant(base, dict(leaves(case)), dict(leaves(swept)), pinned)
+            # `--set` can make two cases the same. Then the first is kept.
+            nameless = json.dumps(variant.job | {"name": None}, sort_keys=True)
+            variants.setdefault(nameless, variant)
+    return _named(list(variants.values()))
 
 
-def _axes(job: dict[str, Any]) -> Changes:
-    if not isinstance(sweep := job.get("sweep") or {}, dict):
-        raise JobError("sweep: give keys with lists of values, as in `explainer.name: [lime, lrp]`.")
-    return dict(leaves(sweep))
-
-
-def leaves(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """A nested mapping as dotted keys, so that an override changes only what it names."""
+def leaves(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Gives a nested mapping's values with dotted keys, so that an override changes only what it names."""
     for key, value in tree.items():
         if isinstance(value, dict) and value:
             yield from leaves(value, f"{prefix}{key}.")
@@ -70,42 +59,123 @@ def leaves(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield f"{prefix}{key}", value
 
 
-def assign(tree: Any, key: str, value: Any) -> None:
-    parts = key.split(".")
-    for depth, part in enumerate(parts, 1):
-        index: Any = part
-        if isinstance(tree, list) and part.isdecimal() and int(part) < len(tree):
-            index = int(part)
-        elif isinstance(tree, dict):
-            tree.setdefault(part, None)
+def _apply_overrides(job: Tree, overrides: Changes) -> tuple[Tree, Changes]:
+    """The job with the overrides of its sweep and cases, and the other overrides, which pin a setting throughout."""
+    job = copy.deepcopy(job)
+    pinned: Changes = {}
+    for key, value in overrides.items():
+        if key.startswith("sweep."):
+            job["sweep"] = _axes(job) | {key.removeprefix("sweep."): value}
+        elif key.split(".")[0] in VARYING_KEYS:
+            _assign(job, key, value)
         else:
-            raise JobError(f"{key}: `{'.'.join(parts[: depth - 1])}` is {json.dumps(tree)}, and has no `{part}`.")
-        if depth == len(parts):
-            tree[index] = value
-        elif tree[index] is None:
-            tree[index] = {}
-        tree = tree[index]
+            pinned.update(leaves({key: value}))
+    return job, pinned
 
 
-def _found(tree: Any, key: str) -> Any:
+def _axes(job: Tree) -> Changes:
+    sweep = job.get("sweep") or {}
+    if not isinstance(sweep, dict):
+        raise JobError("sweep: give keys with lists of values, as in `explainer.name: [lime, lrp]`.")
+    return dict(leaves(sweep))
+
+
+def _unpinned_axes(job: Tree, pinned: Changes) -> dict[str, list[Any]]:
+    axes = {key: values for key, values in _axes(job).items() if key not in pinned}
+    for key, values in axes.items():
+        if not isinstance(values, list) or not values:
+            raise JobError(f"sweep.{key}: give a list of values to try, as in `seed: [0, 1, 2]`.")
+    return axes
+
+
+def _cases(job: Tree) -> list[Tree]:
+    cases = job.get("cases")
+    if cases is None or cases == []:
+        return [{}]
+    if not isinstance(cases, list) or not all(isinstance(case, dict) for case in cases):
+        raise JobError("cases: give a list of overrides, as in `- {data.source: mnist, model.source: net}`.")
+    return cases
+
+
+def _variant(base: Tree, case: Changes, swept: Changes, pinned: Changes) -> _Variant:
+    set_twice = (case.keys() & swept.keys()) - {"name"}
+    if set_twice:
+        raise JobError(f"cases: `{min(set_twice)}` is set by a case and by the sweep. Keep one of them.")
+
+    job: Tree = {}
+    for changes in (base, case, swept, pinned):
+        for key, value in leaves(changes):
+            _assign(job, key, copy.deepcopy(value))
+
+    case_keys = list(case)
+    if "name" in case:
+        # A name tells what ran. A case's name already stands for its settings, except those that `--set` changed.
+        case_keys = [key for key in case if _value_at(job, key) != case[key]]
+    differences = {key: _value_at(job, key) for key in [*case_keys, *swept] if key != "name"}
+    return _Variant(job, differences)
+
+
+def _assign(tree: Tree, key: str, value: Any) -> None:
+    """Sets the value at a dotted key, and makes the mappings that are missing on the way to it."""
+    parts = key.split(".")
+    branch: Any = tree
+    for depth, part in enumerate(parts):
+        index = _index_in(branch, part)
+        if index is None:
+            parent_key = ".".join(parts[:depth])
+            raise JobError(f"{key}: `{parent_key}` is {json.dumps(branch)}, and has no `{part}`.")
+        if depth == len(parts) - 1:
+            branch[index] = value
+            return
+        child = branch.get(index) if isinstance(branch, dict) else branch[index]
+        if child is None:
+            branch[index] = {}
+        branch = branch[index]
+
+
+def _index_in(branch: Any, part: str) -> str | int | None:
+    """One part of a dotted key as a mapping's key or a list's position. None if the branch has no such place."""
+    if isinstance(branch, dict):
+        return part
+    if isinstance(branch, list) and part.isdecimal() and int(part) < len(branch):
+        return int(part)
+    return None
+
+
+def _value_at(tree: Tree, key: str) -> Any:
+    """The value at a dotted key. A key that leads into a list gives the whole list."""
+    branch: Any = tree
     for part in key.split("."):
-        tree = tree.get(part) if isinstance(tree, dict) else tree
-    return tree
+        if not isinstance(branch, dict):
+            break
+        branch = branch.get(part)
+    return branch
 
 
-def _named(points: list[tuple[dict[str, Any], Changes]]) -> list[dict[str, Any]]:
-    def title(point: dict[str, Any], changes: Changes, short: bool) -> str:
-        words = [_word(key, value, short) for key, value in changes.items()]
-        return " ".join(dict.fromkeys([str(point["name"]), *words] if point.get("name") else words))
+def _named(variants: list[_Variant]) -> list[Tree]:
+    """Each job with a short name or, where two would get the same, with one that spells out its keys."""
+    short_names = [_name(variant, short=True) for variant in variants]
+    uses = Counter(short_names)
+    jobs = []
+    for variant, short_name in zip(variants, short_names, strict=True):
+        name = short_name if uses[short_name] == 1 else _name(variant, short=False)
+        jobs.append(variant.job | {"name": name or None})
+    return jobs
 
-    counts = Counter(title(*point, short=True) for point in points)
-    return [
-        point[0] | {"name": title(*point, short=counts[title(*point, short=True)] == 1) or None} for point in points
-    ]
+
+def _name(variant: _Variant, short: bool) -> str:
+    words = [_word(key, value, short) for key, value in variant.differences.items()]
+    if variant.job.get("name"):
+        words.insert(0, str(variant.job["name"]))
+    distinct_words = dict.fromkeys(words)
+    return " ".join(distinct_words)
 
 
 def _word(key: str, value: Any, short: bool) -> str:
-    text, last = value if isinstance(value, str) else json.dumps(value, separators=(",", ":")), key.split(".")[-1]
+    text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
     if not short:
         return f"{key}={text}"
-    return PurePath(text).name if last in ("name", "source") else f"{last}={text}"
+    last_part = key.split(".")[-1]
+    if last_part in ("name", "source"):  # These values speak for themselves.
+        return PurePath(text).name
+    return f"{last_part}={text}"
