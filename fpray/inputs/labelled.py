@@ -1,53 +1,76 @@
-"""A table with a column of labels, of which some columns are the inputs: here, one of text."""
+"""What texts and tables have in common: records with a column of labels, of which some columns are the input."""
 
 import re
+from abc import abstractmethod
 from collections.abc import Collection, Sequence
+from typing import Any
 
 from fpray.core.errors import JobError
-from fpray.core.work import Record
-from fpray.inputs.files.parquet import ParquetRows
-from fpray.inputs.files.records import Records, as_text
-from fpray.inputs.labels import are_numbers, number_names
+from fpray.core.work import InputRow, Record
+from fpray.inputs.cells import as_plain_text
+from fpray.inputs.files.records import Records
+from fpray.inputs.numbering import NO_LABEL, Numbering, are_numbers
+from fpray.inputs.roles import OtherColumns
 from fpray.inputs.source import Source
 
-LABELS = ("label", "labels", "target", "class")
+LABEL_COLUMNS = ("label", "labels", "target", "class")
+"""The usual names of the column of labels."""
+WHOLE_NUMBER_AS_FLOAT = re.compile(r"^(-?\d+)[.,]0+$")
 
 
 class Labelled(Source):
+    """Records that may have labels. A subclass says what a record's input is."""
+
     def __init__(
-        self, records: Records, label: str | None, inputs: Collection[str], classes: Sequence[str] | None = None
+        self,
+        records: Records,
+        label_column: str | None,
+        input_columns: Collection[str],
+        model_classes: Sequence[str] = (),
     ) -> None:
-        """Where an estimator's `classes` are numbers, a label such as "1" or "-1" is a name, and not a position."""
-        self.records, self.label, rows = records, label, records.rows
-        others = [name for name in records.types if name != label and name not in inputs]
-        self.others = {f"data_{name}" if name == "label" else name: name for name in others}
-        self.columns = {"label": int} | {name: records.types[own] for name, own in self.others.items()}
-        found = (
-            () if not label else rows.distinct(label) if isinstance(rows, ParquetRows) else (r.get(label) for r in rows)
-        )
-        names = set(map(_name, found)) - {""}
-        if names == {"-1", "1"} and "-1" not in (classes or ()):
+        self.records = records
+        self.label_column = label_column
+        self.others = OtherColumns(records.types, in_use={label_column, *input_columns})
+        self.columns = {"label": int} | self.others.types
+        if label_column is not None:
+            labels = {_label_text(cell) for cell in records.values_in(label_column)}
+            self.numbering = _numbering(labels - {""}, model_classes)
+
+    @abstractmethod
+    def input_of(self, position: int, record: Record) -> Any:
+        """Gives the input of one record, in the form that the medium decodes."""
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def read(self, ids: Sequence[int]) -> list[InputRow]:
+        rows = []
+        for position, record in zip(ids, self.records.read(ids), strict=True):
+            stored = self.input_of(position, record)
+            columns = {"label": self._label(record)} | self.others.cells(record)
+            rows.append(InputRow(position, stored, columns))
+        return rows
+
+    def _label(self, record: Record) -> int | None:
+        cell = record.get(self.label_column or "")
+        return self.numbering.number(_label_text(cell))
+
+
+def _label_text(cell: object) -> str:
+    text = as_plain_text(cell, "label") or ""
+    # A column with a gap in it is often saved as floats, and 1.0 is class 1.
+    return WHOLE_NUMBER_AS_FLOAT.sub(r"\1", text.strip())
+
+
+def _numbering(labels: set[str], model_classes: Sequence[str]) -> Numbering:
+    no_label = str(NO_LABEL)
+    if no_label not in model_classes:
+        if labels == {no_label, "1"}:
             raise JobError(
                 "data.source: the labels are -1 and 1, but -1 stands for no label. Number the classes from 0."
             )
-        if are_numbers(classes):
-            self.classes = sorted(names - ({"-1"} - set(classes or ()))) or None
-            self.numbers = {name: number for number, name in enumerate(self.classes or ())}
-        else:
-            self.numbers, self.classes = number_names(names)
-        self.numbered = self.classes is None
-
-    def __len__(self) -> int:
-        return len(self.records.rows)
-
-    def describe(self, record: Record) -> Record:
-        """A row's label, and its other columns."""
-        others = {
-            n: as_text(record.get(own)) if self.columns[n] is str else record[own] for n, own in self.others.items()
-        }
-        return {"label": self.numbers.get(_name(record.get(self.label or "")))} | others
-
-
-def _name(label: object) -> str:
-    """A column with a gap in it is often saved as floats, and 1.0 is class 1."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", (as_text(label, "label") or "").strip())
+        labels = labels - {no_label}
+    if are_numbers(model_classes):
+        # Where an estimator's classes are numbers, a label such as "1" or "-1" is a name, and not a position.
+        return Numbering.alphabetical(labels)
+    return Numbering.of_text(labels)

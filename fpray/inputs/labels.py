@@ -1,41 +1,38 @@
-"""From the data's labels to the model's classes. Labels that can't be matched are refused."""
+"""From the data's classes to the model's. Labels that can't be matched are refused."""
 
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from fpray.core.errors import JobError, nearest
 from fpray.core.work import InputRow
+from fpray.inputs.numbering import are_numbers
 from fpray.inputs.source import Source
 
-
-def number_names(names: Iterable[str]) -> tuple[dict[str, int], list[str] | None]:
-    """A number for each label that is text, and the names in order. "10" is class 10, not a name."""
-    ordered = sorted(set(names) - {"", "-1"})
-    if all(name.strip().isdecimal() for name in ordered):
-        return {name: int(name) for name in ordered}, None
-    return {name: number for number, name in enumerate(ordered)}, ordered
-
-
-def are_numbers(classes: Sequence[str] | None) -> bool:
-    return bool(classes) and all(name.removeprefix("-").isdecimal() for name in classes or ())
+MOST_CLASSES_IN_MESSAGE = 20
+BETWEEN_WORDS = re.compile(r"(?<=\w)[\s_/,-]+(?=\w)")
+BETWEEN_SYNONYMS = ", "
+"""ImageNet's classes have names such as "tabby, tabby cat"."""
 
 
 class Relabelled(Source):
     """A source whose labels are the model's class numbers."""
 
-    def __init__(self, source: Source, numbers: Mapping[int, int]) -> None:
-        self.source, self.numbers, self.columns = source, numbers, source.columns
+    def __init__(self, source: Source, model_class_of: Mapping[int, int]) -> None:
+        self.source = source
+        self.model_class_of = model_class_of
+        self.columns = source.columns
 
     def __len__(self) -> int:
         return len(self.source)
 
     def read(self, ids: Sequence[int]) -> list[InputRow]:
-        return [
-            row._replace(columns=row.columns | {"label": self.numbers.get(row.columns["label"])})
-            for row in self.source.read(ids)
-        ]
+        return [self._relabelled(row) for row in self.source.read(ids)]
+
+    def _relabelled(self, row: InputRow) -> InputRow:
+        label = self.model_class_of.get(row.columns["label"])
+        return row._replace(columns=row.columns | {"label": label})
 
 
 def match_labels(
@@ -45,58 +42,84 @@ def match_labels(
     classes: Sequence[str] | None,
     aliases: Mapping[str, int] | None = None,
 ) -> Source:
-    """The source with the model's numbering, given the labels that occur and the names of the model's classes."""
+    """Gives the source with the model's numbering.
+
+    `labels` are those that occur in the source. `classes` names the model's outputs, and `aliases` has other
+    names for them.
+    """
     if source.classes and classes:
         _check_range(labels, len(source.classes), "the data's named classes")
-        return Relabelled(source, dict(enumerate(_numbers(source.classes, classes, aliases or {}))))
-    if classes and are_numbers(classes) and list(map(int, classes)) != list(range(n_classes)):
-        # As when torchvision has sorted the folders as text: 0, 1, 10, 2.
-        found = _numbers([str(label) for label in sorted(labels)], [str(int(name)) for name in classes], {})
-        return Relabelled(source, dict(zip(sorted(labels), found, strict=True)))
-    if source.classes and not source.numbered:
+        model_numbers = _match_names(source.classes, classes, aliases or {})
+        return Relabelled(source, dict(enumerate(model_numbers)))
+
+    if classes and are_numbers(classes):
+        class_numbers = [int(name) for name in classes]
+        if class_numbers != list(range(n_classes)):  # As when torchvision has sorted the folders as text: 0, 1, 10, 2.
+            return _matched_by_number(source, sorted(labels), class_numbers)
+
+    if source.classes and source.numbering.is_alphabetical:
+        example = ", ".join(source.classes[:MOST_CLASSES_IN_MESSAGE])
         raise JobError(
             f"model.classes: the labels are names, and the model's {n_classes} outputs have none. List them "
-            f"in the order of the outputs, as in `model.classes: [{', '.join(source.classes[:20])}]`."
+            f"in the order of the outputs, as in `model.classes: [{example}]`."
         )
     _check_range(labels, n_classes, "the model's classes")
     return source
 
 
-def _numbers(names: Sequence[str], classes: Sequence[str], aliases: Mapping[str, int]) -> Iterable[int]:
+def _matched_by_number(source: Source, labels: list[int], class_numbers: list[int]) -> Source:
+    names = [str(label) for label in labels]
+    classes = [str(number) for number in class_numbers]
+    model_numbers = _match_names(names, classes, {})
+    return Relabelled(source, dict(zip(labels, model_numbers, strict=True)))
+
+
+def _match_names(names: Sequence[str], classes: Sequence[str], aliases: Mapping[str, int]) -> list[int]:
     """Each name's class: the one spelt the same or, where no two could be confused, nearly the same."""
     if list(names) == list(classes):
-        return range(len(names))
-    spellings = Counter(map(_plain, names))
-    # ImageNet's classes have names such as "tabby, tabby cat".
-    synonyms, numbers = defaultdict(set), []
-    for number, known in enumerate(classes):
-        for word in known.split(", ") if ", " in known else ():
-            synonyms[_plain(word)].add(number)
+        return list(range(len(names)))
+    names_per_spelling = Counter(_plain(name) for name in names)
+    classes_by_synonym = _classes_by_synonym(classes, aliases)
+    numbers: list[int] = []
     for name in names:
-        found = [number for number, known in enumerate(classes) if known == name]
-        if not found and spellings[_plain(name)] == 1:
-            found = [number for number, known in enumerate(classes) if _plain(known) == _plain(name)]
-        if not found:
-            found = sorted(
-                {number for alias, number in aliases.items() if _plain(alias) == _plain(name)} | synonyms[_plain(name)]
-            )
-        if len(found) != 1:
+        spelling = _plain(name)
+        matches = {number for number, class_name in enumerate(classes) if class_name == name}
+        if not matches and names_per_spelling[spelling] == 1:
+            matches = {number for number, class_name in enumerate(classes) if _plain(class_name) == spelling}
+        if not matches:
+            matches = classes_by_synonym[spelling]
+        if len(matches) != 1:
+            how_many = "several classes" if matches else "no class"
             raise JobError(
-                f"data.source: the model has {'several classes' if found else 'no class'} named `{name}`. "
-                f"{nearest(name, classes)} Rename the label, or give the classes the data's names in `model.classes`."
+                f"data.source: the model has {how_many} named `{name}`. {nearest(name, classes)} "
+                "Rename the label, or give the classes the data's names in `model.classes`."
             )
-        numbers += found
+        numbers.extend(matches)
     return numbers
 
 
-def _check_range(labels: set[int], n_classes: int, whose: str) -> None:
-    if strays := sorted(label for label in labels if not 0 <= label < n_classes):
-        raise JobError(
-            f"data.source: the label {strays[-1]} is not one of {whose}, 0 to {n_classes - 1}. "
-            "Check that the data and the model belong together."
-        )
+def _classes_by_synonym(classes: Sequence[str], aliases: Mapping[str, int]) -> defaultdict[str, set[int]]:
+    """The classes that each other name could mean, by its plain spelling."""
+    meanings = defaultdict(set)
+    for number, class_name in enumerate(classes):
+        if BETWEEN_SYNONYMS in class_name:
+            for synonym in class_name.split(BETWEEN_SYNONYMS):
+                meanings[_plain(synonym)].add(number)
+    for alias, number in aliases.items():
+        meanings[_plain(alias)].add(number)
+    return meanings
 
 
 def _plain(name: str) -> str:
     """A folder can't be called "T-shirt/top", so case, and what stands between words, don't count."""
-    return re.sub(r"(?<=\w)[\s_/,-]+(?=\w)", "", unicodedata.normalize("NFC", name).casefold().strip())
+    folded = unicodedata.normalize("NFC", name).casefold().strip()
+    return BETWEEN_WORDS.sub("", folded)
+
+
+def _check_range(labels: set[int], n_classes: int, whose: str) -> None:
+    strays = [label for label in labels if not 0 <= label < n_classes]
+    if strays:
+        raise JobError(
+            f"data.source: the label {max(strays)} is not one of {whose}, 0 to {n_classes - 1}. "
+            "Check that the data and the model belong together."
+        )

@@ -1,3 +1,5 @@
+"""What a job says of its data, and where on this machine that is. Nothing here reads the data."""
+
 import glob
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +15,8 @@ NAMED = {"mnist": "MNIST", "fashion-mnist": "FashionMNIST", "cifar10": "CIFAR10"
 
 @dataclass(frozen=True, kw_only=True)
 class Data(Settings):
+    """A job's `data` block. None of it is part of an experiment's id, which hashes the rows instead."""
+
     source: str = setting(identity=False, min_length=1)
     """A file, a folder, a glob, a URI of one of these, or the name of a data set."""
     split: Literal["train", "test", "validation"] | None = setting(None, identity=False)
@@ -23,22 +27,21 @@ class Data(Settings):
     """Where a table's columns have other names than ours: `{image: img, label: fine_label}`."""
 
 
-def renamed_columns(data: Data, *roles: str) -> dict[str, str]:
-    if unknown := sorted((data.columns or {}).keys() - set(roles)):
-        example = ", ".join(f"{role}: YOURS" for role in roles[:2])
-        raise JobError(f"data.columns: `{unknown[0]}` is not ours. Write `{{{example}}}`.")
-    return data.columns or {}
-
-
 def locate_data(source: str, folder: Path, key: str = "data.source") -> list[Path]:
-    """The one file or folder that `source` names, or those that it matches. None for a name or a URI."""
+    """Finds the one file or folder that `source` names, or those that it matches. A name or a URI has no paths."""
     if source in NAMED or is_uri(source):
         return []
     pattern = Path(source).expanduser()
-    if (folder / pattern).exists():
-        return [folder / pattern]
-    matches = (folder / found for found in glob.iglob(str(pattern), root_dir=folder, recursive=True))  # noqa: PTH207
-    if paths := sorted(matches):
-        return paths
-    hint = f" {nearest(source, NAMED)}" if source.replace("-", "").replace("_", "").isalnum() else ""
-    raise JobError(f"{key}: there is nothing at {folder / pattern}. Paths start at the job file's folder.{hint}")
+    path = folder / pattern
+    if path.exists():
+        return [path]
+    # Unlike `Path.glob`, this takes an absolute pattern.
+    matches = glob.glob(str(pattern), root_dir=folder, recursive=True)  # noqa: PTH207
+    if matches:
+        return sorted(folder / match for match in matches)
+
+    message = f"{key}: there is nothing at {path}. Paths start at the job file's folder."
+    looks_like_a_name = source.replace("-", "").replace("_", "").isalnum()
+    if looks_like_a_name:
+        message += f" {nearest(source, NAMED)}"
+    raise JobError(message)

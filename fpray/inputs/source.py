@@ -3,16 +3,15 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fpray.core.errors import JobError, nearest
 from fpray.core.work import Columns, InputRow
+from fpray.inputs.numbering import Numbering
 
-CHUNK = 256
-"""Rows held at a time by a pass over a source."""
+ROWS_AT_A_TIME = 256
+"""How many rows a pass over a source holds in memory."""
 
 
 class Source(ABC):
@@ -20,73 +19,65 @@ class Source(ABC):
 
     columns: Columns
     """The types of each row's `columns`: ours, or Arrow's."""
-    classes: Sequence[str] | None = None
-    """The names that its labels number, if it has names."""
-    numbered: bool = True
-    """Are the labels' numbers the data's own, or just the alphabetical order of `classes`?"""
+    numbering: Numbering = Numbering()
+    """How the data's labels became the numbers in the column `label`."""
 
     @abstractmethod
     def __len__(self) -> int: ...
 
     @abstractmethod
     def read(self, ids: Sequence[int]) -> list[InputRow]:
-        """The rows at these positions, which must rise."""
+        """Gives the rows at these positions, which must rise."""
+
+    @property
+    def classes(self) -> Sequence[str] | None:
+        """The names of the classes that its labels number, if it has names."""
+        return self.numbering.classes
 
     @property
     def digests(self) -> dict[str, str]:
-        """Hashes of whatever decides results beyond the rows that are read, by what messages call it."""
+        """Hashes of whatever decides results beyond the rows that are read. The keys are what messages call them."""
         return {}
 
     def scan(self, ids: Sequence[int]) -> Iterator[InputRow]:
-        for start in range(0, len(ids), CHUNK):
-            yield from self.read(ids[start : start + CHUNK])
+        """Gives the same rows as `read`, but holds only a few at a time."""
+        for start in range(0, len(ids), ROWS_AT_A_TIME):
+            yield from self.read(ids[start : start + ROWS_AT_A_TIME])
 
 
 class Survey(NamedTuple):
+    """What one pass over some rows has shown."""
+
     digest: str
+    """A hash of the rows' content, whatever file holds them."""
     labels: set[int]
+    """The labels that occur."""
     unlabelled: int | None
-    """The first row without a label."""
+    """The id of the first row without a label."""
 
 
 def survey(rows: Iterable[InputRow]) -> Survey:
-    """A hash of the rows' content, whatever file holds them, and the labels that occur."""
-    digest, labels = hashlib.sha256(), dict[Any, int]()
+    """Hashes the rows, and notes their labels."""
+    digest = hashlib.sha256()
+    labels = set()
+    first_unlabelled = None
     for row in rows:
-        if isinstance(row.input, np.ndarray):
-            form, content = f"{row.input.dtype}{row.input.shape}", row.input.tobytes()
-        else:
-            form, content = "", row.input if isinstance(row.input, bytes) else repr(row.input).encode()
+        # This goes into experiments' ids. So neither it, nor the order and types of `row.columns`, may ever change.
+        form, content = _form_and_content(row.input)
         digest.update(f"{row.id} {form} {len(content)} {row.columns!r}".encode())
         digest.update(content)
-        labels.setdefault(row.columns.get("label"), row.id)
-    return Survey(digest.hexdigest(), labels.keys() - {None}, labels.get(None))
+
+        label = row.columns.get("label")
+        if label is not None:
+            labels.add(label)
+        elif first_unlabelled is None:
+            first_unlabelled = row.id
+    return Survey(digest.hexdigest(), labels, first_unlabelled)
 
 
-def find_column(role: str, names: Sequence[str], renamed: dict[str, str], *usual: str) -> str | None:
-    """The column that plays `role`: the one the job names, or one with a usual name in any case."""
-    by_lower_case = {name.lower(): name for name in names} | {name: name for name in names}
-    if role in renamed:
-        if not (name := by_lower_case.get(renamed[role], by_lower_case.get(renamed[role].lower()))):
-            hint = nearest(renamed[role], names)
-            raise JobError(f"data.columns.{role}: the data has no column `{renamed[role]}`. {hint}")
-        return name
-    return next((by_lower_case[name] for name in (role, *usual) if name in by_lower_case), None)
-
-
-def need_column(role: str, names: Sequence[str], renamed: dict[str, str], *usual: str) -> str:
-    if (name := find_column(role, names, renamed, *usual)) is None:
-        raise JobError(
-            f"data.source: there is no `{role}` column, only: {', '.join(names)}. "
-            f"Name it with `data.columns: {{{role}: NAME}}`."
-        )
-    return name
-
-
-def class_number(value: Any) -> int | None:
-    """A numeric label as a class. NaN and -1 (Hugging Face's mark) mean that there is none."""
-    if value is None or value != value or value == -1:
-        return None
-    if not isinstance(value, int | float | Decimal) or value % 1 != 0:
-        raise JobError(f"data.source: the label {value!r} is not a whole number. Labels must be classes.")
-    return int(value)
+def _form_and_content(stored: Any) -> tuple[str, bytes]:
+    if isinstance(stored, np.ndarray):
+        return f"{stored.dtype}{stored.shape}", stored.tobytes()
+    if isinstance(stored, bytes):
+        return "", stored
+    return "", repr(stored).encode()

@@ -1,7 +1,6 @@
 """Which files a job's `data.source` means."""
 
 import os
-import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
@@ -9,62 +8,85 @@ from pathlib import Path, PurePath
 from fpray.core import uris
 from fpray.core.errors import JobError
 from fpray.inputs.files.file import File
-from fpray.inputs.settings import Data, locate_data
+from fpray.inputs.settings import locate_data
 
 Files = dict[PurePath, File]
-"""In order, by their paths below the folder that they share."""
-SPLIT_WORDS = {"train": {"train"}, "test": {"test", "t10k"}, "validation": {"val", "valid", "validation"}}
-HIDDEN = (".", "__MACOSX")
+"""Files in order, by their paths below the folder that they share."""
+HIDDEN_PREFIXES = (".", "__MACOSX")
+WILDCARDS = "*?["
+RUN_MANIFEST = "run.json"
+NO_PATIENCE = 0
+"""Seconds to keep trying a store. One that fails this early is reported at once."""
 
 
 def find_files(source: str, folder: Path) -> Files:
-    """All files of a file, a folder or a glob, other than hidden ones."""
-    found = dict(_remote(source) if uris.is_uri(source) else _local(source, folder))
-    # A run's own Parquet is no input.
-    runs = {path.parent for path in found if path.name == "run.json"}
-    return {path: found[path] for path in sorted(found) if not runs or runs.isdisjoint(path.parents[1:])}
+    """Finds all files of a file, a folder or a glob, other than hidden ones. A relative path starts at `folder`."""
+    files = _remote_files(source) if uris.is_uri(source) else _local_files(source, folder)
+    files = _without_results(files)
+    return {path: files[path] for path in sorted(files)}
 
 
-def _local(source: str, folder: Path) -> Iterator[tuple[PurePath, File]]:
+def _without_results(files: Files) -> Files:
+    """A run's own Parquet, which lies in the folders beside its manifest, is no input."""
+    run_folders = {path.parent for path in files if path.name == RUN_MANIFEST}
+    if not run_folders:
+        return files
+    return {path: file for path, file in files.items() if run_folders.isdisjoint(path.parent.parents)}
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(HIDDEN_PREFIXES)
+
+
+def _local_files(source: str, folder: Path) -> Files:
+    matches = locate_data(source, folder)
+    root = _shared_folder(matches)
+    files: Files = {}
+    for match in matches:
+        paths = _files_below(match) if match.is_dir() else [match]
+        for path in paths:
+            files[path.relative_to(root)] = File.at(path)
+    return files
+
+
+def _shared_folder(paths: list[Path]) -> Path:
+    if len(paths) == 1 and paths[0].is_dir():
+        return paths[0]
+    return Path(os.path.commonpath([path.parent for path in paths]))
+
+
+def _files_below(folder: Path) -> Iterator[Path]:
     def refuse(error: OSError) -> None:
         raise JobError(f"data.source: {error.filename} can't be listed: {error.strerror}.")
 
-    paths = locate_data(source, folder)
-    root = paths[0] if len(paths) == 1 and paths[0].is_dir() else os.path.commonpath([path.parent for path in paths])
-    for path in paths:
-        if not path.is_dir():
-            yield path.relative_to(root), File.at(path)
-            continue
-        for parent, folders, names in os.walk(path, onerror=refuse, followlinks=True):
-            folders[:] = [name for name in folders if not name.startswith(HIDDEN)]
-            files = (Path(parent, name) for name in names if not name.startswith(HIDDEN))
-            yield from ((file.relative_to(root), File.at(file)) for file in files)
+    for parent, subfolders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        subfolders[:] = [name for name in subfolders if not _is_hidden(name)]
+        yield from (Path(parent, name) for name in names if not _is_hidden(name))
 
 
-def _remote(source: str) -> list[tuple[PurePath, File]]:
-    root, pattern = re.fullmatch(r"(.*?)(?:/([^/]*[*?[].*))?", source.rstrip("/")).groups()  # type: ignore[union-attr]
-    if not pattern and (file := uris.patiently(lambda: File.at(root), source, 0)).stamp:
-        return [(PurePath(root.rpartition("/")[2]), file)]
-    found, prefix = [], len(uris.resolve(root)[1]) + 1
-    for info in uris.patiently(lambda: uris.listing(root, recursive=True), source, 0):
-        name = info.path[prefix:]
-        hidden = any(part.startswith(HIDDEN) for part in name.split("/"))
-        if info.is_file and not hidden and fnmatchcase(name, pattern or "*"):
-            found.append((PurePath(name), File.listed(f"{root}/{name}", info)))
-    if not found:
+def _remote_files(source: str) -> Files:
+    root, pattern = _root_and_pattern(source.rstrip("/"))
+    if pattern is None:
+        file = uris.patiently(lambda: File.at(root), source, NO_PATIENCE)
+        if file.exists:
+            return {PurePath(PurePath(root).name): file}
+
+    _, inner_root = uris.resolve(root)
+    files: Files = {}
+    for info in uris.patiently(lambda: uris.listing(root, recursive=True), source, NO_PATIENCE):
+        name = info.path.removeprefix(f"{inner_root}/")
+        is_hidden = any(_is_hidden(part) for part in name.split("/"))
+        if info.is_file and not is_hidden and fnmatchcase(name, pattern or "*"):
+            files[PurePath(name)] = File.listed(f"{root}/{name}", info)
+    if not files:
         raise JobError(f"data.source: there is nothing at {source}.")
-    return found
+    return files
 
 
-def of_split(files: Files, data: Data, split: str) -> list[File]:
-    """The files of one split, where their names show that there are several, or the job asks for one."""
-    words = {file: set(re.split(r"[\W_]+", str(path).lower())) for path, file in files.items()}
-    splits = {name: own for name, marks in SPLIT_WORDS.items() if (own := [f for f in words if words[f] & marks])}
-    if len(splits) < 2 and not data.split:
-        return list(files.values())
-    if split not in splits:
-        raise JobError(
-            f"data.split: no file of {data.source} is named for `{split}`. "
-            + (f"Choose from: {', '.join(splits)}." if splits else "Leave this key out.")
-        )
-    return splits[split]
+def _root_and_pattern(uri: str) -> tuple[str, str | None]:
+    """Cuts a URI before its first part that has a wildcard."""
+    parts = uri.split("/")
+    for depth, part in enumerate(parts):
+        if any(wildcard in part for wildcard in WILDCARDS):
+            return "/".join(parts[:depth]), "/".join(parts[depth:])
+    return uri, None

@@ -1,8 +1,11 @@
-"""From an image as stored to the floats that a model takes, and back to PNG."""
+"""From an image as stored to the floats that a model takes, and back to PNG.
+
+An `image` is (channels, height, width), as torch has it. `pixels` are (height, width, channels), as Pillow has them.
+"""
 
 import io
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,22 +18,37 @@ Shape = tuple[int, int, int]
 """Channels, height, width."""
 Fit = Literal["resize", "crop", "pad"]
 Floats = NDArray[np.floating[Any]]
+StoredImage = bytes | NDArray[Any] | Failure
+"""The bytes of an image file, an array, or the reason why the source has neither."""
 
-# Left to itself Pillow would also hand a file to Ghostscript.
 FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
+"""Left to itself, Pillow would also hand a file to Ghostscript."""
 MAX_PIXELS = 175_000_000
 """Just under where Pillow stops. It is read from the header, before any pixel is."""
+MOST_VALUES_IN_FLOAT64 = 2**26
+"""A larger photograph would take gigabytes in float64."""
+WHITE_IN_8_BITS = 255
+WHITE_IN_16_BITS = 65535
 LUMA = np.array([0.299, 0.587, 0.114])
+"""How much red, green and blue count in grey."""
+
+# Numbers of channels.
+GREY = 1
+RGB = 3
+RGBA = 4
 
 
-def decode(image: bytes | NDArray[Any] | Failure, shape: Shape | None, fit: Fit) -> Floats | Failure:
-    """The image as float32 in [0, 1], of `shape` or else of its own (channels, height, width)."""
-    if isinstance(image, Failure):
-        return image
+def decode(stored: StoredImage, shape: Shape | None, fit: Fit) -> Floats | Failure:
+    """Gives the image as float32 in [0, 1], of `shape` or else of its own (channels, height, width)."""
+    if isinstance(stored, Failure):
+        return stored
     try:
-        pixels = _unit_range(_channels_last(_read(image) if isinstance(image, bytes) else image, shape))
+        array = _read_file(stored) if isinstance(stored, bytes) else stored
+        pixels = _in_unit_range(_channels_last(array, shape))
         if shape is not None:
-            pixels = _with_size(_with_channels(pixels, shape[0]), shape[1], shape[2], fit)
+            channels, height, width = shape
+            pixels = _with_channels(pixels, channels)
+            pixels = _with_size(pixels, height, width, fit)
     except UnidentifiedImageError:
         return Failure("unreadable image: it is damaged, or in a format that Pillow doesn't read")
     except Exception as error:  # Pillow's decoders raise anything from SyntaxError to EOFError.
@@ -38,84 +56,140 @@ def decode(image: bytes | NDArray[Any] | Failure, shape: Shape | None, fit: Fit)
     return np.ascontiguousarray(pixels.transpose(2, 0, 1), dtype=np.float32)
 
 
-def readable(images: Iterable[Any], shape: Shape | None, fit: Fit) -> list[Floats]:
-    return [found for image in images if not isinstance(found := decode(image, shape, fit), Failure)]
+def readable(stored_images: Iterable[StoredImage], shape: Shape | None, fit: Fit) -> list[Floats]:
+    """Decodes these images, and leaves out those that can't be."""
+    results = (decode(stored, shape, fit) for stored in stored_images)
+    return [image for image in results if not isinstance(image, Failure)]
 
 
 def to_picture(image: Floats) -> Image.Image:
-    pixels = np.rint(image.clip(0, 1) * 255).astype(np.uint8).transpose(1, 2, 0)
-    return Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[:, :, 0])
+    """Makes a picture of 8 bits. Of an image that is not RGB, it shows the first channel."""
+    levels = np.rint(image.clip(0, 1) * WHITE_IN_8_BITS).astype(np.uint8)
+    if len(levels) == RGB:
+        return Image.fromarray(levels.transpose(1, 2, 0))
+    return Image.fromarray(levels[0])
 
 
 def to_png(image: Floats) -> bytes:
-    to_picture(image).save(buffer := io.BytesIO(), "PNG")
+    """Gives the bytes of a PNG file of the image."""
+    buffer = io.BytesIO()
+    to_picture(image).save(buffer, "PNG")
     return buffer.getvalue()
 
 
-def _read(content: bytes) -> NDArray[Any]:
-    image: Image.Image = Image.open(io.BytesIO(content), formats=FORMATS)
-    if image.width * image.height > MAX_PIXELS:
-        raise ValueError(f"{image.width:,} x {image.height:,} pixels are more than the limit of {MAX_PIXELS:,}")
-    ImageOps.exif_transpose(image, in_place=True)
-    if image.mode.startswith("I"):
-        if not 0 <= (values := np.asarray(image)).min() <= values.max() <= 65535:
-            raise ValueError(f"its values run from {values.min()} to {values.max()}, and not within 16 bits")
-        return values.astype(np.uint16)
-    if image.has_transparency_data:
-        *colours, alpha = (low < high for low, high in image.convert("RGBA").getextrema())  # type: ignore[misc]
-        if alpha and not any(colours):
-            raise ValueError("it is drawn in its transparency alone. Put it on a background")
-    if image.mode not in ("L", "F", "RGB"):
-        image = image.convert("L" if image.mode in ("1", "LA") else "RGBA")
-    return np.atleast_3d(np.asarray(image))[:, :, :3]
+def _read_file(content: bytes) -> NDArray[Any]:
+    """The pixels of an image file: upright, grey or RGB, and without transparency."""
+    picture: Image.Image = Image.open(io.BytesIO(content), formats=FORMATS)
+    if picture.width * picture.height > MAX_PIXELS:
+        raise ValueError(f"{picture.width:,} x {picture.height:,} pixels are more than the limit of {MAX_PIXELS:,}")
+    ImageOps.exif_transpose(picture, in_place=True)
+    if picture.mode.startswith("I"):  # These are Pillow's modes for integers of more than 8 bits.
+        return _in_16_bits(np.asarray(picture))
+    if _is_drawn_in_transparency_alone(picture):
+        raise ValueError("it is drawn in its transparency alone. Put it on a background")
+
+    if picture.mode in ("1", "LA"):
+        picture = picture.convert("L")
+    elif picture.mode not in ("L", "F", "RGB"):
+        picture = picture.convert("RGBA")
+    return np.atleast_3d(np.asarray(picture))[:, :, :RGB]
 
 
-def _channels_last(pixels: NDArray[Any], shape: Shape | None) -> NDArray[Any]:
-    if pixels.ndim == 2:
-        return pixels[:, :, None]
-    if pixels.shape != shape and pixels.shape[2] in (1, 3, 4):
-        return pixels[:, :, :3]
-    if pixels.shape == shape or pixels.shape[0] in (1, 3):
-        return pixels.transpose(1, 2, 0)
-    raise ValueError(f"an array of shape {pixels.shape} has neither 1 nor 3 channels")
-
-
-def _unit_range(pixels: NDArray[Any]) -> Floats:
-    full = {"f": 1, "b": 1}.get(pixels.dtype.kind, 65535 if pixels.dtype.str[1:] == "u2" else 255)
+def _in_16_bits(pixels: NDArray[Any]) -> NDArray[np.uint16]:
     low, high = pixels.min(), pixels.max()
-    if not 0 <= low <= high <= full:
-        raise ValueError(f"{pixels.dtype} pixels must lie in [0, {full}], but run from {low} to {high}")
-    # A large photograph would take gigabytes in float64.
-    return pixels / (np.float32 if pixels.size > 1 << 26 else np.float64)(full)
+    if low < 0 or high > WHITE_IN_16_BITS:
+        raise ValueError(f"its values run from {low} to {high}, and not within 16 bits")
+    return pixels.astype(np.uint16)
+
+
+def _is_drawn_in_transparency_alone(picture: Image.Image) -> bool:
+    if not picture.has_transparency_data:
+        return False
+    channel_ranges = cast(tuple[tuple[int, int], ...], picture.convert("RGBA").getextrema())
+    *colour_varies, alpha_varies = [low < high for low, high in channel_ranges]
+    return alpha_varies and not any(colour_varies)
+
+
+def _channels_last(array: NDArray[Any], shape: Shape | None) -> NDArray[Any]:
+    """An array may have its channels first, last or not at all. One of just the model's `shape` has them first."""
+    if array.ndim == 2:
+        return array[:, :, None]
+    if array.shape == shape:
+        return array.transpose(1, 2, 0)
+    if array.shape[2] in (GREY, RGB, RGBA):
+        return array[:, :, :RGB]
+    if array.shape[0] in (GREY, RGB):
+        return array.transpose(1, 2, 0)
+    raise ValueError(f"an array of shape {array.shape} has neither 1 nor 3 channels")
+
+
+def _in_unit_range(pixels: NDArray[Any]) -> Floats:
+    white = _white(pixels.dtype)
+    low, high = pixels.min(), pixels.max()
+    if not 0 <= low <= high <= white:  # NaN fails this too.
+        raise ValueError(f"{pixels.dtype} pixels must lie in [0, {white}], but run from {low} to {high}")
+    precision = np.float32 if pixels.size > MOST_VALUES_IN_FLOAT64 else np.float64
+    return pixels / precision(white)
+
+
+def _white(dtype: np.dtype[Any]) -> int:
+    if issubclass(dtype.type, np.floating | np.bool_):
+        return 1
+    if dtype.type is np.uint16:
+        return WHITE_IN_16_BITS
+    return WHITE_IN_8_BITS
 
 
 def _with_channels(pixels: Floats, channels: int) -> Floats:
-    if pixels.shape[2] == channels:
+    stored_channels = pixels.shape[2]
+    if stored_channels == channels:
         return pixels
-    if pixels.shape[2] == 1:
+    if stored_channels == GREY:
         return pixels.repeat(channels, axis=2)
-    if channels == 1:
+    if channels == GREY:
         return pixels @ LUMA[:, None]
-    raise ValueError(f"the model takes {channels} channels, and the image has {pixels.shape[2]}")
+    raise ValueError(f"the model takes {channels} channels, and the image has {stored_channels}")
 
 
 def _with_size(pixels: Floats, height: int, width: int, fit: Fit) -> Floats:
-    rows, columns = pixels.shape[:2]
-    if (rows, columns) == (height, width):
+    if pixels.shape[:2] == (height, width):
         return pixels
     if fit == "resize":
         return _resized(pixels, height, width)
     if fit == "crop":
-        scale = max(height / rows, width / columns)
-        pixels = _resized(pixels, round(rows * scale), round(columns * scale))
-        top, left = (pixels.shape[0] - height) // 2, (pixels.shape[1] - width) // 2
-        return pixels[top : top + height, left : left + width]
-    if (scale := min(height / rows, width / columns)) < 1:
-        pixels = _resized(pixels, max(1, round(rows * scale)), max(1, round(columns * scale)))
-    tall, wide = height - pixels.shape[0], width - pixels.shape[1]
-    return np.pad(pixels, ((tall // 2, tall - tall // 2), (wide // 2, wide - wide // 2), (0, 0)))
+        return _cropped(pixels, height, width)
+    return _padded(pixels, height, width)
 
 
 def _resized(pixels: Floats, height: int, width: int) -> Floats:
-    planes = (Image.fromarray(plane.astype(np.float32)) for plane in pixels.transpose(2, 0, 1))
-    return np.stack([np.asarray(plane.resize((width, height), Image.Resampling.BILINEAR)) for plane in planes], axis=2)
+    """Pillow resizes floats only one channel at a time."""
+    channels = []
+    for channel in pixels.transpose(2, 0, 1):
+        picture = Image.fromarray(channel.astype(np.float32))
+        channels.append(np.asarray(picture.resize((width, height), Image.Resampling.BILINEAR)))
+    return np.stack(channels, axis=2)
+
+
+def _cropped(pixels: Floats, height: int, width: int) -> Floats:
+    """Scales the image until it just covers the frame, and keeps its middle."""
+    rows, columns = pixels.shape[:2]
+    scale = max(height / rows, width / columns)
+    pixels = _resized(pixels, round(rows * scale), round(columns * scale))
+    top = (pixels.shape[0] - height) // 2
+    left = (pixels.shape[1] - width) // 2
+    return pixels[top : top + height, left : left + width]
+
+
+def _padded(pixels: Floats, height: int, width: int) -> Floats:
+    """Shrinks the image if it doesn't fit the frame, and centres it on black."""
+    rows, columns = pixels.shape[:2]
+    scale = min(height / rows, width / columns)
+    if scale < 1:
+        rows = max(1, round(rows * scale))
+        columns = max(1, round(columns * scale))
+        pixels = _resized(pixels, rows, columns)
+    top = (height - rows) // 2
+    left = (width - columns) // 2
+    bottom = height - rows - top
+    right = width - columns - left
+    return np.pad(pixels, ((top, bottom), (left, right), (0, 0)))

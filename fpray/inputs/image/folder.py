@@ -5,40 +5,55 @@ from collections.abc import Sequence
 
 from fpray.core.errors import JobError
 from fpray.core.work import Failure, InputRow
-from fpray.inputs.files.file import File
 from fpray.inputs.files.listing import Files
-from fpray.inputs.labels import number_names
+from fpray.inputs.files.splits import are_splits
+from fpray.inputs.numbering import Numbering
 from fpray.inputs.source import Source
 
-# HEIC is listed though Pillow can't read it: such a photo should be an error row, not go missing.
-SUFFIXES = {
-    *(".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jpeg", ".jpg"),
-    *(".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
+READABLE_SUFFIXES = {
+    ".avif",
+    ".bmp",
+    ".gif",
+    ".jfif",
+    ".jpeg",
+    ".jpg",
+    ".pbm",
+    ".pgm",
+    ".png",
+    ".ppm",
+    ".tif",
+    ".tiff",
+    ".webp",
 }
+IMAGE_SUFFIXES = READABLE_SUFFIXES | {".heic", ".heif"}
+"""Pillow can't read HEIC, but such a photo should be an error row, and not go missing."""
 
 
 class ImageFiles(Source):
-    """`ROOT/CLASS/.../FILE` or, without labels, `ROOT/FILE`, in the order of their paths."""
+    """The files `ROOT/CLASS/.../FILE` or, without labels, `ROOT/FILE`, in the order of their paths."""
 
     def __init__(self, files: Files) -> None:
-        self.names, self.files = [path.as_posix() for path in files], list(files.values())
-        self.columns = {"label": int, "file": str}
         folders = {path.parts[0] for path in files if len(path.parts) > 1}
-        if "train" in folders and folders & {"test", "val", "valid", "validation"}:
+        if are_splits(folders):
             raise JobError("data.source: this folder holds splits, not classes. Name one of its folders.")
-        self.numbers, self.classes = number_names(folders)
-        self.numbered = self.classes is None
+        self.paths = [path.as_posix() for path in files]
+        self.files = list(files.values())
+        self.columns = {"label": int, "file": str}
+        self.numbering = Numbering.of_text(folders)
 
     def __len__(self) -> int:
         return len(self.files)
 
     def read(self, ids: Sequence[int]) -> list[InputRow]:
-        return [self._row(position, self.names[position], self.files[position]) for position in ids]
+        return [self._row(position) for position in ids]
 
-    def _row(self, position: int, name: str, file: File) -> InputRow:
-        label = self.numbers.get(name.partition("/")[0])
-        columns = {"label": label, "file": os.fsencode(name).decode(errors="backslashreplace")}
+    def _row(self, position: int) -> InputRow:
+        path = self.paths[position]
+        folder = path.split("/")[0]
+        # A file's name need not be UTF-8, but a table's text must be.
+        storable_path = os.fsencode(path).decode(errors="backslashreplace")
+        columns = {"label": self.numbering.number(folder), "file": storable_path}
         try:
-            return InputRow(position, file.read(), columns)
+            return InputRow(position, self.files[position].read(), columns)
         except (FileNotFoundError, PermissionError) as error:
             return InputRow(position, Failure(f"the file can't be opened: {error.strerror}"), columns)

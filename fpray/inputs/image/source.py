@@ -1,79 +1,111 @@
-"""The reader for the images that a job's `data` names."""
+"""Choosing the reader for the images that a job's `data` names."""
 
 import re
+from enum import StrEnum
 from pathlib import Path, PurePath
 
 from fpray.core.errors import JobError
 from fpray.inputs.files.file import File
-from fpray.inputs.files.listing import Files, find_files, of_split
-from fpray.inputs.files.parquet import ParquetRows
+from fpray.inputs.files.listing import Files, find_files
+from fpray.inputs.files.splits import files_of_split
 from fpray.inputs.image.arrays import open_idx, open_npz
-from fpray.inputs.image.folder import SUFFIXES, ImageFiles
+from fpray.inputs.image.folder import IMAGE_SUFFIXES, ImageFiles
 from fpray.inputs.image.named import fetch
-from fpray.inputs.image.parquet import ParquetImages
-from fpray.inputs.settings import NAMED, Data, renamed_columns
-from fpray.inputs.source import Source, find_column
+from fpray.inputs.image.parquet import ParquetImages, has_image_column
+from fpray.inputs.roles import Renamed, renamed_columns
+from fpray.inputs.settings import NAMED, Data
+from fpray.inputs.source import Source
+
+IDX_IMAGES = re.compile(r"idx[34]")
+"""An IDX file's name says how many dimensions it has. Labels have one."""
+
+
+class ImageStorage(StrEnum):
+    """The ways to store images. Each value is what messages call it."""
+
+    FILES = "image files"
+    PARQUET = "Parquet"
+    NPZ = ".npz"
+    IDX = "IDX files"
 
 
 def open_images(data: Data, folder: Path, default_split: str = "test") -> Source:
-    """`folder` is where relative paths start."""
-    split, renamed = data.split or default_split, renamed_columns(data, "image", "label")
+    """Opens the images that a job's `data` names. A relative path starts at `folder`."""
+    split = data.split or default_split
+    renamed = renamed_columns(data, "image", "label")
     if data.source in NAMED:
-        return open_npz(File.at(fetch(data.source, split)), split, renamed)
-    kind, files = _one_kind(find_files(data.source, folder), data.source)
-    if renamed and kind not in ("Parquet", ".npz"):
-        raise JobError(f"data.columns: {kind} have no columns to rename. Leave this key out.")
+        file = File.at(fetch(data.source, split))
+        return open_npz(file, split, renamed)
 
-    source: Source
-    if kind == "image files":
-        if data.split:
-            raise JobError("data.split: for image files, name the split's own folder instead.")
-        source = ImageFiles(files)
-    elif kind == ".npz":
-        source = open_npz(_only(of_split(files, data, split) if len(files) > 1 else [*files.values()]), split, renamed)
-    elif kind == "Parquet":
-        source = ParquetImages(of_split(files, data, split), renamed)
-    else:
-        source = open_idx(_only(of_split(files, data, split)))
-    if not len(source):
+    storage, files = _only_storage(find_files(data.source, folder), data.source)
+    if renamed and storage not in (ImageStorage.PARQUET, ImageStorage.NPZ):
+        raise JobError(f"data.columns: {storage} have no columns to rename. Leave this key out.")
+    source = _open(storage, files, data, split, renamed)
+    if len(source) == 0:
         raise JobError(f"data.source: {data.source} has no rows.")
     return source
 
 
 def holds_images(data: Data, folder: Path) -> bool:
+    """Does a job's `data` name images, and not a table or text?"""
     if data.source in NAMED:
         return True
-    files = find_files(data.source, folder)
-    if parquet := [file for path, file in files.items() if _kind(path) == "Parquet"]:
-        return find_column("image", ParquetRows(parquet[:1]).schema.names, data.columns or {}, "img") is not None
-    return any(map(_kind, files))
+    files_by_storage = _files_by_storage(find_files(data.source, folder))
+    if ImageStorage.PARQUET in files_by_storage:
+        first_file, *_ = files_by_storage[ImageStorage.PARQUET].values()
+        return has_image_column(first_file, data.columns or {})
+    return len(files_by_storage) > 0
 
 
-def _one_kind(files: Files, source: str) -> tuple[str, Files]:
-    kinds: dict[str, Files] = {}
-    for path, file in files.items():
-        if kind := _kind(path):
-            kinds.setdefault(kind, {})[path] = file
-    if not kinds:
+def _open(storage: ImageStorage, files: Files, data: Data, split: str, renamed: Renamed) -> Source:
+    if storage is ImageStorage.FILES:
+        if data.split:
+            raise JobError("data.split: for image files, name the split's own folder instead.")
+        return ImageFiles(files)
+    if storage is ImageStorage.NPZ and len(files) == 1:  # Its splits, if it has any, are arrays within it.
+        (file,) = files.values()
+        return open_npz(file, split, renamed)
+
+    chosen_files = files_of_split(files, data, split)
+    if storage is ImageStorage.PARQUET:
+        return ParquetImages(chosen_files, renamed)
+    if len(chosen_files) > 1:
+        raise JobError(f"data.source: name one of {', '.join(file.path for file in chosen_files)}.")
+    if storage is ImageStorage.NPZ:
+        return open_npz(chosen_files[0], split, renamed)
+    return open_idx(chosen_files[0])
+
+
+def _only_storage(files: Files, source: str) -> tuple[ImageStorage, Files]:
+    """The one way in which these files store images, and the files that do."""
+    files_by_storage = _files_by_storage(files)
+    if not files_by_storage:
         raise JobError(
             f"data.source: {source} has no images that fpray reads: "
             "Parquet, .npz, IDX (as in `t10k-images-idx3-ubyte.gz`) or image files."
         )
-    if len(kinds) > 1:
-        mixed = " and ".join(f"{kind} ({min(own)})" for kind, own in kinds.items())
+    if len(files_by_storage) > 1:
+        mixed = " and ".join(f"{storage} ({min(paths)})" for storage, paths in files_by_storage.items())
         raise JobError(f"data.source: {source} mixes {mixed}. Name one file, or a glob.")
-    return kinds.popitem()
+    return files_by_storage.popitem()
 
 
-def _kind(path: PurePath) -> str | None:
+def _files_by_storage(files: Files) -> dict[ImageStorage, Files]:
+    files_by_storage: dict[ImageStorage, Files] = {}
+    for path, file in files.items():
+        if storage := _storage(path):
+            files_by_storage.setdefault(storage, {})[path] = file
+    return files_by_storage
+
+
+def _storage(path: PurePath) -> ImageStorage | None:
     suffix = path.suffix.lower()
-    if suffix in SUFFIXES:
-        return "image files"
-    by_suffix = {".parquet": "Parquet", ".pq": "Parquet", ".npz": ".npz"}.get(suffix)
-    return by_suffix or ("IDX files" if re.search(r"idx[34]", path.name) else None)
-
-
-def _only(files: list[File]) -> File:
-    if len(files) > 1:
-        raise JobError(f"data.source: name one of {', '.join(file.path for file in files)}.")
-    return files[0]
+    if suffix in IMAGE_SUFFIXES:
+        return ImageStorage.FILES
+    if suffix in (".parquet", ".pq"):
+        return ImageStorage.PARQUET
+    if suffix == ".npz":
+        return ImageStorage.NPZ
+    if IDX_IMAGES.search(path.name):
+        return ImageStorage.IDX
+    return None

@@ -1,7 +1,10 @@
-"""One column of a table as floats, in which a category is its number and a missing value is NaN."""
+"""One column of a table as floats, in which a category is its number and a missing value is NaN.
+
+`fitted_categories` are the texts that the model saw in the column when it was fitted, where it tells.
+"""
 
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,85 +12,132 @@ from numpy.typing import NDArray
 
 from fpray.core.errors import JobError
 
-MISSING = {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None"}
-"""What pandas, which the model was most likely trained through, reads as missing."""
-DECORATED = r"[$€£]? ?-?\d[\d.,' \xa0]*([%$€£]| [^\W\d]{1,3})?"
-"""A number with a currency, a unit or separators."""
 Values = NDArray[np.float64]
 Kind = Literal["float", "int", "bool", "text"]
 
+KINDS_OF_NUMBER: dict[str, Kind] = {
+    "integer": "int",
+    "boolean": "bool",
+    "floating": "float",
+    "mixed-integer-float": "float",
+    "decimal": "float",
+}
+"""By what pandas' `infer_dtype` calls them."""
+MISSING = {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None"}
+"""What pandas, which the model was most likely trained through, reads as missing."""
+WHOLE_NUMBER = r"[+-]?\d+"
+WITH_DECIMAL_COMMA = r"[+-]?\d*,\d+([eE][+-]?\d+)?"
+WITH_DECIMAL_POINT = r"[+-]?\d*\.\d+([eE][+-]?\d+)?"
+PERHAPS_THOUSANDS = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
+DECORATED_NUMBER = r"[$€£]? ?-?\d[\d.,' \xa0]*([%$€£]| [^\W\d]{1,3})?"
+"""A number with a currency, a unit or separators."""
+MOSTLY = 0.5
+MOST_CATEGORIES_IN_MESSAGE = 10
+
 
 class Column(NamedTuple):
+    """A column's values, and what they stand for."""
+
     values: Values
     kind: Kind
     texts: tuple[str, ...] | None = None
+    """The categories of a column of text, in the order of their numbers."""
 
 
-def typed(cells: Any, known: Sequence[str]) -> Column:
-    """From cells that have their types already. `known` are the categories that the model was fitted on."""
-    given = cells.dropna()
-    if given.empty:
+def typed_column(cells: pd.Series, fitted_categories: Sequence[str]) -> Column:
+    """Reads cells that have their types already, as those of Parquet or a data frame do."""
+    present = cells.dropna()
+    if present.empty:
         raise JobError(f"data.source: the column `{cells.name}` is empty.")
-    found = pd.api.types.infer_dtype(given)
-    if found == "string":
-        return _categories(given, cells.index, known)
-    kinds: dict[str, Kind] = {
-        "integer": "int",
-        "boolean": "bool",
-        "floating": "float",
-        "mixed-integer-float": "float",
-        "decimal": "float",
-    }
-    if found not in kinds:
-        raise JobError(f"data.source: the column `{cells.name}` holds {found} values. A model's are numbers or text.")
-    kind = "float" if found == "integer" and len(given) < len(cells) else kinds[found]
-    return Column(given.map(float).reindex(cells.index).to_numpy(float), kind)
+    cell_type = pd.api.types.infer_dtype(present)
+    if cell_type == "string":
+        return _categories(present, cells.index, fitted_categories)
+    if cell_type not in KINDS_OF_NUMBER:
+        raise JobError(
+            f"data.source: the column `{cells.name}` holds {cell_type} values. A model's are numbers or text."
+        )
+
+    kind = KINDS_OF_NUMBER[cell_type]
+    has_gaps = len(present) < len(cells)
+    if kind == "int" and has_gaps:
+        kind = "float"
+    values = present.map(float).reindex(cells.index)
+    return Column(values.to_numpy(float), kind)
 
 
-def written(cells: Any, known: Sequence[str], semicolons: bool, listed: bool) -> Column:
-    """From cells of text, as pandas would read them, unless the model shows that it knew them otherwise."""
-    given = cells.dropna()
-    given = given[~given.str.strip().isin(MISSING - {name.strip() for name in known})]
-    bare = given.str.strip()
-    if known or given.empty:
-        return typed(given.reindex(cells.index), known)
-    if bare.str.lower().isin(["true", "false"]).all():
-        return typed((bare.str.lower() == "true").astype(object).reindex(cells.index), known)
-    numbers = bare if listed else _with_points(bare, semicolons)
-    numeric = pd.to_numeric(numbers, errors="coerce").notna()
-    if numeric.all():
+def written_column(cells: pd.Series, fitted_categories: Sequence[str], semicolons: bool, is_listed: bool) -> Column:
+    """Reads cells of text as pandas would, unless the model shows that it knew them otherwise.
+
+    `semicolons` says that those separated the file's cells, and `is_listed` that `model.categorical` has the column.
+    """
+    marks_of_gaps = MISSING - {category.strip() for category in fitted_categories}
+    present = cells.dropna()
+    present = present[~present.str.strip().isin(marks_of_gaps)]
+    if not fitted_categories and not present.empty:
+        parsed = _parsed(present.str.strip(), semicolons, is_listed)
+        if parsed is not None:
+            present = parsed.astype(object)
+    return typed_column(present.reindex(cells.index), fitted_categories)
+
+
+def _parsed(texts: pd.Series, semicolons: bool, is_listed: bool) -> pd.Series | None:
+    """The booleans or the numbers that the texts spell, or None if they are categories."""
+    lower_case = texts.str.lower()
+    if lower_case.isin(["true", "false"]).all():
+        return lower_case == "true"
+
+    numerals = texts if is_listed else _with_decimal_points(texts, semicolons)
+    is_number = pd.to_numeric(numerals, errors="coerce").notna()
+    if is_number.all():
         # Python's own parser, since that of pandas can be off in the last digit.
-        parse = int if numbers.str.fullmatch(r"[+-]?\d+").all() else float
-        return typed(numbers.map(parse).astype(object).reindex(cells.index), known)
-    if not listed and (numeric.mean() > 0.5 or bare.str.fullmatch(DECORATED).all()):
+        parse = int if numerals.str.fullmatch(WHOLE_NUMBER).all() else float
+        return numerals.map(parse)
+
+    if not is_listed and (is_number.mean() > MOSTLY or texts.str.fullmatch(DECORATED_NUMBER).all()):
+        first_other = is_number.idxmin()
         raise JobError(
-            f"data.source: the column `{cells.name}` holds numbers, but input {numeric.idxmin()} has "
-            f"`{bare[numeric.idxmin()]}`. Write plain numbers, or list the column in `model.categorical`."
+            f"data.source: the column `{texts.name}` holds numbers, but input {first_other} has "
+            f"`{texts[first_other]}`. Write plain numbers, or list the column in `model.categorical`."
         )
-    return _categories(given, cells.index, known)
+    return None
 
 
-def _categories(given: Any, index: Any, known: Sequence[str]) -> Column:
-    # An encoder takes " Private" for a category that it has never seen, and may not say so.
-    spellings = {name.strip(): name for name in known} | {name: name for name in known}
-    given = given.map(lambda text: spellings.get(text, spellings.get(text.strip(), text)))
-    if known and not given.isin(known).any():
+def _with_decimal_points(texts: pd.Series, semicolons: bool) -> pd.Series:
+    """Turns decimal commas into points. 1,234 and 1.234 are read only where the file leaves no doubt."""
+    has_comma = texts.str.fullmatch(WITH_DECIMAL_COMMA)
+    has_point = texts.str.fullmatch(WITH_DECIMAL_POINT)
+    has_usual_sign = has_comma if semicolons else has_point
+    has_other_sign = has_point if semicolons else has_comma
+
+    doubtful = texts[has_other_sign]
+    if not doubtful.empty and (has_usual_sign.any() or doubtful.str.fullmatch(PERHAPS_THOUSANDS).all()):
         raise JobError(
-            f"data.source: the model knows no value of the column `{given.name}`, such as `{given.iloc[0]}`. "
-            f"It was fitted on: {', '.join(known[:10])}."
-        )
-    texts = tuple(sorted(set(given)))
-    codes = given.map({text: code for code, text in enumerate(texts)})
-    return Column(codes.reindex(index).to_numpy(float), "text", texts)
-
-
-def _with_points(given: Any, semicolons: bool) -> Any:
-    """Decimal commas as points. 1,234 and 1.234 are read only where the file leaves no doubt."""
-    commas, points = (given[given.str.fullmatch(rf"[+-]?\d*{sign}\d+([eE][+-]?\d+)?")] for sign in (",", r"\."))
-    doubtful, usual = (points, commas) if semicolons else (commas, points)
-    if len(doubtful) and (len(usual) or doubtful.str.fullmatch(r"[+-]?[1-9]\d{0,2}[.,]\d{3}").all()):
-        raise JobError(
-            f"data.source: `{doubtful.iloc[0]}`, in the column `{given.name}` of input {doubtful.index[0]}, may have "
+            f"data.source: `{doubtful.iloc[0]}`, in the column `{texts.name}` of input {doubtful.index[0]}, may have "
             "decimals or thousands. Save the table with decimal points, commas between cells, and plain thousands."
         )
-    return given.mask(given.index.isin(commas.index), given.str.replace(",", "."))
+    return texts.mask(has_comma, texts.str.replace(",", "."))
+
+
+def _categories(present: pd.Series, all_rows: pd.Index, fitted_categories: Sequence[str]) -> Column:
+    present = _spelt_as_fitted(present, fitted_categories)
+    if fitted_categories and not present.isin(fitted_categories).any():
+        raise JobError(
+            f"data.source: the model knows no value of the column `{present.name}`, such as `{present.iloc[0]}`. "
+            f"It was fitted on: {', '.join(fitted_categories[:MOST_CATEGORIES_IN_MESSAGE])}."
+        )
+    texts = tuple(sorted(set(present)))
+    codes = present.map({text: code for code, text in enumerate(texts)})
+    return Column(codes.reindex(all_rows).to_numpy(float), "text", texts)
+
+
+def _spelt_as_fitted(texts: pd.Series, fitted_categories: Sequence[str]) -> pd.Series:
+    """An encoder takes " Private" for a category that it has never seen, and may not say so."""
+    spellings = {category.strip(): category for category in fitted_categories}
+    spellings |= {category: category for category in fitted_categories}
+
+    def respelt(text: str) -> str:
+        if text in spellings:
+            return spellings[text]
+        return spellings.get(text.strip(), text)
+
+    return texts.map(respelt)

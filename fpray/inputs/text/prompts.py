@@ -1,42 +1,50 @@
-"""Prompts, with optional answers. All of it stays text."""
+"""Prompts for a language model, with optional answers and categories. All three stay text."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from fpray.core.work import InputRow, Record
+from fpray.core.work import Columns, InputRow, Record
+from fpray.inputs.cells import as_plain_text
 from fpray.inputs.files.parquet import ParquetRows
-from fpray.inputs.files.records import Records, as_text, open_records
-from fpray.inputs.settings import Data, renamed_columns
-from fpray.inputs.source import Source, find_column, need_column
+from fpray.inputs.files.records import Records, open_records
+from fpray.inputs.roles import OtherColumns, Renamed, find_column, need_column, renamed_columns
+from fpray.inputs.settings import Data
+from fpray.inputs.source import Source
 
-ROLES = ("prompt", "answer", "category")
+OPTIONAL_ROLES = ("answer", "category")
+ROLES = ("prompt", *OPTIONAL_ROLES)
 
 
 class Prompts(Source):
-    def __init__(self, records: ParquetRows | Sequence[Record], types: dict[str, Any], renamed: dict[str, str]) -> None:
-        self.records, names = Records(records, types), list(types)
-        self.prompt = need_column("prompt", names, renamed, "prompts")
-        self.roles = {role: find_column(role, names, renamed, f"{role}s") for role in ROLES[1:]}
-        others = [name for name in names if name not in (self.prompt, *self.roles.values())]
-        self.others = {f"data_{name}" if name in (*ROLES, "label") else name: name for name in others}
-        self.columns = dict.fromkeys(self.roles, str) | {name: types[own] for name, own in self.others.items()}
+    """Records whose input is a prompt. Each row has an `answer` and a `category`, which are None if it lacks them."""
+
+    def __init__(self, rows: ParquetRows | Sequence[Record], types: Columns, renamed: Renamed) -> None:
+        names = list(types)
+        self.records = Records(rows, types)
+        self.prompt_column = need_column("prompt", names, renamed, "prompts")
+        self.optional_columns = {role: find_column(role, names, renamed, f"{role}s") for role in OPTIONAL_ROLES}
+        in_use = {self.prompt_column, *self.optional_columns.values()}
+        self.others = OtherColumns(types, in_use, reserved=(*ROLES, "label"))
+        self.columns = dict.fromkeys(OPTIONAL_ROLES, str) | self.others.types
 
     def __len__(self) -> int:
-        return len(self.records.rows)
+        return len(self.records)
 
     def read(self, ids: Sequence[int]) -> list[InputRow]:
-        return [self._row(*pair) for pair in zip(ids, self.records.read(ids), strict=True)]
+        records = self.records.read(ids)
+        return [self._row(position, record) for position, record in zip(ids, records, strict=True)]
 
     def _row(self, position: int, record: Record) -> InputRow:
-        columns = {
-            role: (as_text(record.get(own or ""), role) or "").strip() or None for role, own in self.roles.items()
-        }
-        for name, own in self.others.items():
-            columns[name] = as_text(record.get(own)) if self.columns[name] is str else record[own]
-        return InputRow(position, as_text(record.get(self.prompt), "prompt"), columns)
+        columns = {}
+        for role, column in self.optional_columns.items():
+            text = as_plain_text(record.get(column or ""), role) or ""
+            columns[role] = text.strip() or None
+        columns |= self.others.cells(record)
+        prompt = as_plain_text(record.get(self.prompt_column), "prompt")
+        return InputRow(position, prompt, columns)
 
 
 def open_prompts(data: Data, folder: Path, default_split: str = "test") -> Prompts:
+    """Opens the prompts that a job's `data` names. A relative path starts at `folder`."""
     records = open_records(data, folder, [*ROLES, "prompts"], default_split)
     return Prompts(records.rows, records.types, renamed_columns(data, *ROLES))

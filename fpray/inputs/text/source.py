@@ -3,31 +3,40 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from fpray.core.work import InputRow
-from fpray.inputs.files.records import Records, as_text, open_records
-from fpray.inputs.labelled import LABELS, Labelled
-from fpray.inputs.memory import each_label
-from fpray.inputs.settings import Data, renamed_columns
-from fpray.inputs.source import find_column, need_column
+from fpray.core.work import Record
+from fpray.inputs.cells import as_plain_text
+from fpray.inputs.files.records import Records, open_records
+from fpray.inputs.labelled import LABEL_COLUMNS, Labelled
+from fpray.inputs.memory import as_labels
+from fpray.inputs.roles import Renamed, find_column, need_column, renamed_columns
+from fpray.inputs.settings import Data
 
-TEXTS = ("text", "sentence", "prompt")
+TEXT_COLUMNS = ("text", "sentence", "prompt")
+"""The usual names of the column of texts."""
 
 
 class Texts(Labelled):
-    def __init__(self, records: Records, renamed: dict[str, str]) -> None:
-        names = list(records.types)
-        self.text = need_column("text", names, renamed, *TEXTS)
-        super().__init__(records, find_column("label", names, renamed, *LABELS), [self.text])
+    """Records whose input is one column of text."""
 
-    def read(self, ids: Sequence[int]) -> list[InputRow]:
-        pairs = zip(ids, self.records.read(ids), strict=True)
-        return [InputRow(i, as_text(record.get(self.text), "text"), self.describe(record)) for i, record in pairs]
+    def __init__(self, records: Records, renamed: Renamed) -> None:
+        names = list(records.types)
+        self.text_column = need_column("text", names, renamed, *TEXT_COLUMNS)
+        label_column = find_column("label", names, renamed, *LABEL_COLUMNS)
+        super().__init__(records, label_column, [self.text_column])
+
+    def input_of(self, position: int, record: Record) -> str | None:
+        return as_plain_text(record.get(self.text_column), "text")
 
 
 def open_texts(data: Data, folder: Path) -> Texts:
-    return Texts(open_records(data, folder, [*TEXTS, *LABELS]), renamed_columns(data, "text", "label"))
+    """Opens the texts that a job's `data` names. A relative path starts at `folder`."""
+    records = open_records(data, folder, [*TEXT_COLUMNS, *LABEL_COLUMNS])
+    return Texts(records, renamed_columns(data, "text", "label"))
 
 
 def held_texts(texts: Sequence[str], labels: Sequence[object] | None) -> Texts:
-    rows = [{"text": text, "label": label} for text, label in zip(texts, each_label(labels, len(texts)), strict=True)]
-    return Texts(Records(rows, {"text": str, "label": str}), {})
+    """Makes a source of texts that the caller holds."""
+    labels = as_labels(labels, len(texts))
+    rows = [{"text": text, "label": label} for text, label in zip(texts, labels, strict=True)]
+    records = Records(rows, types={"text": str, "label": str})
+    return Texts(records, renamed={})
