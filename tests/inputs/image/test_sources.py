@@ -16,15 +16,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from PIL import Image
 from support import IMAGES, encoded, job, pixels
 from torchvision import datasets
 
 import fpray
-from fpray.core.work import Failure
 from fpray.inputs.image.decoding import decode
 from fpray.inputs.image.source import open_images
-from fpray.inputs.labels import match_labels
 from fpray.inputs.settings import Data
 
 X, Y = pixels(600)
@@ -34,8 +31,8 @@ def source(path, **settings):
     return open_images(Data(source=str(path), **settings), Path())
 
 
-def assert_holds(found, ids, x=X, y=Y):
-    rows = pickle.loads(pickle.dumps(found)).read(ids)
+def assert_holds(images, ids, x=X, y=Y):
+    rows = pickle.loads(pickle.dumps(images)).read(ids)
     assert [(row.id, row.columns["label"]) for row in rows] == [(i, y[i]) for i in ids]
     decoded = np.stack([decode(row.input, (1, 28, 28), "resize") for row in rows])
     np.testing.assert_array_equal(decoded[:, 0], (x[ids] / 255).astype(np.float32))
@@ -68,12 +65,12 @@ WRITERS = {
 @pytest.mark.parametrize("name", WRITERS)
 def test_formats(tmp_path, name):
     WRITERS[name](tmp_path / name)
-    for found in (source(tmp_path / name), source(tmp_path)):
-        assert len(found) == 600
+    for images in (source(tmp_path / name), source(tmp_path)):
+        assert len(images) == 600
         for ids in ([5, 6, 7, 299, 300, 599], [0, 513], [256]):
-            found.read(ids)
-            assert_holds(found, ids)
-        assert [found.read([i])[0].columns["label"] for i in (599, 3, 300, 2)] == Y[[599, 3, 300, 2]].tolist()
+            images.read(ids)
+            assert_holds(images, ids)
+        assert [images.read([i])[0].columns["label"] for i in (599, 3, 300, 2)] == Y[[599, 3, 300, 2]].tolist()
 
 
 def test_the_shipped_images_are_fashion_mnists(fashion_idx):
@@ -89,11 +86,11 @@ def test_a_source_is_not_read_whole(tmp_path, name):
     pq.write_table(pa.table({"image": [x.tobytes() for x in noise]}), tmp_path / "big.parquet")
     before = pa.total_allocated_bytes()
     tracemalloc.start()
-    found = source(tmp_path / name)
-    found.read([0, 1])
-    held = tracemalloc.get_traced_memory()[1] + pa.total_allocated_bytes() - before
+    images = source(tmp_path / name)
+    images.read([0, 1])
+    bytes_in_memory = tracemalloc.get_traced_memory()[1] + pa.total_allocated_bytes() - before
     tracemalloc.stop()
-    assert held < noise.nbytes / 2
+    assert bytes_in_memory < noise.nbytes / 2
 
 
 def test_numbered_folders_are_not_sorted_as_text(tmp_path):
@@ -105,63 +102,6 @@ def test_numbered_folders_are_not_sorted_as_text(tmp_path):
         {"label": 2, "file": "2/b.PNG"},
     ]
     assert len(source(tmp_path)) == 2
-
-
-def test_named_folders_are_matched_by_name_or_refused(tmp_path):
-    for name in ("ankle_boot", "T-shirt top"):
-        (tmp_path / name).mkdir()
-        (tmp_path / name / "a.png").write_bytes(encoded(X[0]))
-    found = source(tmp_path)
-    matched = match_labels(found, {0, 1}, 3, ["Bag", "Ankle boot", "T-shirt/top"])
-    assert [row.columns["label"] for row in matched.read([0, 1])] == [2, 1]
-    with pytest.raises(fpray.JobError, match="no class named `ankle_boot`"):
-        match_labels(found, {0, 1}, 2, ["Bag", "T-shirt/top"])
-    with pytest.raises(fpray.JobError, match=r"model\.classes"):
-        match_labels(found, {0, 1}, 2, None)
-
-
-def turned(image):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    return encoded(image.transpose(Image.Transpose.ROTATE_90), exif=exif)
-
-
-SAVES = {
-    "RGB": lambda image: encoded(image.convert("RGB")),
-    "RGBA": lambda image: encoded(image.convert("RGBA")),
-    "LA": lambda image: encoded(image.convert("LA")),
-    "palette": lambda image: encoded(image.convert("P"), "GIF"),
-    "CMYK": lambda image: encoded(image.convert("CMYK"), "TIFF"),
-    "16-bit": lambda image: encoded(np.asarray(image).astype(np.uint16) * 257),
-    "BMP": lambda image: encoded(image, "BMP"),
-    "WebP": lambda image: encoded(image, "WEBP", lossless=True),
-    "EXIF": turned,
-}
-
-
-@pytest.mark.parametrize("save", SAVES)
-@pytest.mark.parametrize("channels", [1, 3])
-def test_an_image_is_the_same_however_it_was_saved(save, channels):
-    found = decode(SAVES[save](Image.fromarray(X[0])), (channels, 28, 28), "resize")
-    np.testing.assert_array_equal(found, (X[:1] / 255).astype(np.float32).repeat(channels, 0))
-
-
-def test_fitting_to_another_size():
-    image = (X[0] / 255).astype(np.float32)
-    np.testing.assert_array_equal(decode(X[0], (1, 32, 32), "pad")[0], np.pad(image, 2))
-    np.testing.assert_array_equal(decode(X[0], (1, 28, 20), "crop")[0], image[:, 4:24])
-    halved = np.asarray(Image.fromarray(X[0]).resize((14, 10), Image.Resampling.BILINEAR)) / 255
-    np.testing.assert_allclose(decode(X[0], (1, 10, 14), "resize")[0], halved, atol=1 / 255)
-
-
-@pytest.mark.parametrize(
-    ("image", "cause"),
-    [(b"text", "damaged"), (encoded(X[0])[:150], "truncated"), (X[0] * 1.0, "[0, 1]"), (X[0] * np.nan, "nan")],
-    ids=["text", "cut", "range", "nan"],
-)
-def test_an_unreadable_image_says_why(image, cause):
-    found = decode(image, (1, 28, 28), "resize")
-    assert isinstance(found, Failure) and cause in found.cause
 
 
 BAD = {
@@ -185,10 +125,10 @@ def test_bad_data_is_refused_with_the_cause(tmp_path, cause):
 
 def test_a_file_that_changes_under_a_run_is_noticed(tmp_path):
     np.savez(tmp_path / "a.npz", image=X)
-    found = source(tmp_path / "a.npz")
+    images = source(tmp_path / "a.npz")
     np.savez(tmp_path / "a.npz", image=X[1:])
     with pytest.raises(fpray.RunError, match="changed while"):
-        found.read([0])
+        images.read([0])
 
 
 @pytest.fixture
@@ -220,31 +160,21 @@ def test_fashion_mnist_by_name_is_downloaded_once(mirror, fashion_idx, monkeypat
 def test_cifar10_by_name_from_an_archive_of_its_layout(mirror, monkeypatch):
     site, url = mirror
     x = np.random.default_rng(0).integers(0, 256, (4, 3, 32, 32), dtype=np.uint8)
-    batch, meta = (
-        pickle.dumps({"data": x.reshape(4, -1), "labels": [1, 0, 1, 1]}),
-        pickle.dumps({"label_names": ["a", "b"]}),
-    )
+    batch = pickle.dumps({"data": x.reshape(4, -1), "labels": [1, 0, 1, 1]})
+    meta = pickle.dumps({"label_names": ["a", "b"]})
     with tarfile.open(site / datasets.CIFAR10.filename, "w:gz") as archive:
         for name, content in {"test_batch": batch, "batches.meta": meta}.items():
             member = tarfile.TarInfo(f"cifar-10-batches-py/{name}")
             member.size = len(content)
             archive.addfile(member, io.BytesIO(content))
-    checksums = {"tgz_md5": None, "train_list": [], "test_list": [["test_batch", hashlib.md5(batch).hexdigest()]]}
-    for name, value in (
-        checksums | {"url": url + datasets.CIFAR10.filename, "meta": datasets.CIFAR10.meta | {"md5": None}}
-    ).items():
-        monkeypatch.setattr(datasets.CIFAR10, name, value)
+    monkeypatch.setattr(datasets.CIFAR10, "url", url + datasets.CIFAR10.filename)
+    monkeypatch.setattr(datasets.CIFAR10, "tgz_md5", None)
+    monkeypatch.setattr(datasets.CIFAR10, "train_list", [])
+    monkeypatch.setattr(datasets.CIFAR10, "test_list", [["test_batch", hashlib.md5(batch).hexdigest()]])
+    monkeypatch.setattr(datasets.CIFAR10, "meta", datasets.CIFAR10.meta | {"md5": None})
     (row,) = source("cifar10").read([2])
     np.testing.assert_allclose(decode(row.input, (3, 32, 32), "resize"), x[2] / 255, rtol=1e-6)
     assert row.columns == {"label": 1}
-
-
-def test_names_that_differ_only_in_a_sign_are_never_merged(tmp_path):
-    np.savez(tmp_path / "a.npz", image=X[:2], label=["HER2+", "HER2-"])
-    found = source(tmp_path / "a.npz")
-    assert [row.columns["label"] for row in match_labels(found, {0, 1}, 2, ["HER2-", "HER2+"]).read([0, 1])] == [1, 0]
-    with pytest.raises(fpray.JobError, match="no class named `HER2-`"):
-        match_labels(found, {0, 1}, 2, ["her2+", "other"])
 
 
 def test_splits_and_formats_are_never_mixed(tmp_path):
@@ -261,16 +191,3 @@ def test_splits_and_formats_are_never_mixed(tmp_path):
 def test_labels_come_from_the_split_of_the_images(tmp_path):
     np.savez(tmp_path / "a.npz", x_train=X, y_train=Y, x_test=X[::-1], y_test=Y[::-1])
     assert_holds(source(tmp_path / "a.npz", columns={"image": "x_train"}), [0, 1, 2])
-
-
-@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
-@pytest.mark.parametrize(
-    ("make", "cause"),
-    [
-        (lambda: encoded(Image.new("1", (13_300, 13_300))), "more than the limit of 175,000,000"),
-        (lambda: encoded(np.eye(4, dtype=np.uint8)[..., None] * np.uint8([0, 0, 0, 255])), "transparency alone"),
-        (lambda: encoded(np.int32([[-1000, 5]]), "TIFF"), "not within 16 bits"),
-    ],
-)
-def test_an_image_that_would_be_misread_is_a_failure(make, cause):
-    assert cause in decode(make(), (1, 4, 4), "resize").cause

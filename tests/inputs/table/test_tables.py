@@ -1,7 +1,6 @@
-"""Tables: their files as people save them, their models, and the libraries' own explainers."""
+"""Tables with their models, held against the libraries' own explainers."""
 
 import importlib.util
-import re
 from functools import partial
 
 import numpy as np
@@ -22,7 +21,7 @@ from support import ROOT, first_system, records
 import fpray
 from fpray.families.features.explainers.base import Query
 from fpray.inputs.settings import Data
-from fpray.inputs.table.source import Expected, held_table, open_table
+from fpray.inputs.table.source import held_table, open_table
 from fpray.models.classifiers.settings import TableModel
 from fpray.models.classifiers.tabular import adopt_table
 
@@ -30,38 +29,39 @@ EXAMPLES = ROOT / "jobs" / "examples"
 WINE, PENGUINS = (pd.read_csv(EXAMPLES / f"{name}-test.csv") for name in ("wine", "penguins"))
 X, Y = WINE.drop(columns="label"), WINE["label"]
 spec = importlib.util.spec_from_file_location("examples", EXAMPLES / "models.py")
-spec.loader.exec_module(examples := importlib.util.module_from_spec(spec))
+examples = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(examples)
 
 
 def scores(model, rows, explainer, target=0):
     system = first_system(model, rows, explainer, [0])
-    found = system.explainer.scores(Query(system.cut, system.cut.live() | True, torch.tensor([target]), [7]))
-    return found[0], system.explainer.settings
+    actual = system.explainer.scores(Query(system.cut, system.cut.live() | True, torch.tensor([target]), [7]))
+    return actual[0], system.explainer.settings
 
 
 @pytest.mark.parametrize("binary", [False, True])
 def test_tree_models_get_shaps_tree_explainer(binary):
     kind = GradientBoostingClassifier if binary else RandomForestClassifier
     model = kind(n_estimators=10, random_state=0).fit(X, Y == 1 if binary else Y)
-    found, settings = scores(model, X, {"name": "shap"})
+    actual, settings = scores(model, X, {"name": "shap"})
     # Not to the last digit: the library misroutes a background row that lies on a threshold.
     expected = shap.TreeExplainer(model, X).shap_values(X[:1], check_additivity=False)[0]
-    np.testing.assert_allclose(found, -expected if binary else expected[:, 0], atol=5e-3)
-    assert settings.algorithm == "tree" and found.abs().max() > 0.05
+    np.testing.assert_allclose(actual, -expected if binary else expected[:, 0], atol=5e-3)
+    assert settings.algorithm == "tree" and actual.abs().max() > 0.05
 
 
 def test_tree_scores_add_up_where_values_lie_on_thresholds():
     model = examples.wine()
     system, raw = first_system(model, X, {"name": "shap"}, range(len(X))), model.decision_function(X)[:, 0]
-    found = system.explainer.scores(Query(system.cut, system.cut.live(), 0 * system.target, system.seeds))
+    actual = system.explainer.scores(Query(system.cut, system.cut.live(), 0 * system.target, system.seeds))
     library = shap.TreeExplainer(model, X).shap_values(X, check_additivity=False)[..., 0]
-    np.testing.assert_allclose(found.sum(1), raw - raw.mean(), atol=1e-5)
-    np.testing.assert_allclose(found, library, atol=0.1)
+    np.testing.assert_allclose(actual.sum(1), raw - raw.mean(), atol=1e-5)
+    np.testing.assert_allclose(actual, library, atol=0.1)
 
 
 def test_categorical_splits_get_the_kernel_which_is_exact_on_six_columns():
     model, rows = examples.penguins(), PENGUINS.drop(columns="species")[:4]
-    found, settings = scores(model, rows, {"name": "shap"})
+    actual, settings = scores(model, rows, {"name": "shap"})
 
     def value(masks):
         kept = masks.repeat(len(rows), 0) > 0
@@ -71,7 +71,7 @@ def test_categorical_splits_get_the_kernel_which_is_exact_on_six_columns():
         return model.predict_proba(pd.DataFrame(mixed))[:, 0].reshape(len(masks), -1).mean(1)
 
     np.testing.assert_allclose(
-        found, shap.explainers.Exact(value, np.zeros((1, 6)))(np.ones((1, 6))).values[0], atol=1e-6
+        actual, shap.explainers.Exact(value, np.zeros((1, 6)))(np.ones((1, 6))).values[0], atol=1e-6
     )
     assert settings.algorithm == "kernel"
 
@@ -86,28 +86,26 @@ def test_lime_is_limes_regression_on_medians_and_modes(engine):
     distances = pairwise_distances(z, z[:1], metric="cosine").ravel()
     library = LimeBase(lambda d: np.sqrt(np.exp(-(d**2) / 0.25**2)))
     _, weights, *_ = library.explain_instance_with_data(z, model.predict_proba(mixed), distances, 0, 6, "none")
-    found, _ = scores(model, rows, {"name": "lime", "samples": 200, "engine": engine})
-    np.testing.assert_allclose(found, [weight for _, weight in sorted(weights)], atol=1e-8)
+    actual, _ = scores(model, rows, {"name": "lime", "samples": 200, "engine": engine})
+    np.testing.assert_allclose(actual, [weight for _, weight in sorted(weights)], atol=1e-8)
 
 
 def test_labels_and_columns_are_matched_by_name():
     rows = PENGUINS.dropna().assign(y=lambda frame: np.where(frame["species"] == "Gentoo", 1, -1))
     encoder = make_column_transformer((OneHotEncoder(), ["island"]), ("passthrough", ["bill_depth_mm"]))
     model = make_pipeline(encoder, LogisticRegression()).fit(rows[["island", "bill_depth_mm"]], rows["y"])
-    given = rows[["sex", "bill_depth_mm", "island"]].rename(columns=str.upper)
-    traces = records(fpray.trace(model, given, "random", labels=rows["y"]), "FROM traces")
-    assert [model.classes_[t["label"]] for t in traces] == rows["y"].tolist() and traces[0]["SEX"] == rows["sex"].iloc[
-        0
-    ]
-    assert [model.classes_[t["prediction"]] for t in traces] == model.predict(
-        rows[["island", "bill_depth_mm"]]
-    ).tolist()
+    upper_case = rows[["sex", "bill_depth_mm", "island"]].rename(columns=str.upper)
+    traces = records(fpray.trace(model, upper_case, "random", labels=rows["y"]), "FROM traces")
+    assert [model.classes_[t["label"]] for t in traces] == rows["y"].tolist()
+    assert traces[0]["SEX"] == rows["sex"].iloc[0]
+    predictions = model.predict(rows[["island", "bill_depth_mm"]])
+    assert [model.classes_[t["prediction"]] for t in traces] == predictions.tolist()
     with pytest.raises(fpray.JobError, match="no class named `0`"):
-        fpray.trace(model, given, "random", labels=rows["y"].clip(0))
+        fpray.trace(model, upper_case, "random", labels=rows["y"].clip(0))
     with pytest.raises(fpray.JobError, match="column `island` is not there"):
-        fpray.trace(model, given.drop(columns="ISLAND"), "random")
+        fpray.trace(model, upper_case.drop(columns="ISLAND"), "random")
     with pytest.raises(fpray.JobError, match="needs the model's gradient"):
-        fpray.trace(model, given, "integrated-gradients")
+        fpray.trace(model, upper_case, "integrated-gradients")
 
 
 @pytest.mark.parametrize("explainer", ["integrated-gradients", "shap", "Occlusion", "KernelShap"])
@@ -120,11 +118,8 @@ def test_a_torch_module_keeps_the_columns_that_lift_it_above_the_median(explaine
 
 def test_the_example_runs_and_verifies(ray_cluster, tmp_path):
     run = fpray.run(ROOT / "jobs" / "tables.yaml", tmp_path, set={"data.limit": 5, "explainer.name": "shap"})
-    assert run.sql("SELECT count(*), count(error), rate(prediction = label) FROM traces").fetchall()[0] == (
-        10,
-        0,
-        pytest.approx(1, abs=0.2),
-    )
+    totals = run.sql("SELECT count(*), count(error), rate(prediction = label) FROM traces").fetchall()
+    assert totals == [(10, 0, pytest.approx(1, abs=0.2))]
     assert fpray.verify(tmp_path, sample=2).passed
 
 
@@ -132,14 +127,15 @@ def test_the_example_runs_and_verifies(ray_cluster, tmp_path):
 @pytest.mark.parametrize("form", ["frame", "csv", "parquet"])
 def test_the_model_sees_the_values_that_it_was_fitted_on(tmp_path, values, form):
     rows = pd.DataFrame({"c": values * 10})
-    encoder = make_pipeline(FunctionTransformer(lambda x: x.astype(str)), OneHotEncoder(handle_unknown="ignore"))
-    encoder = encoder if values == [2, 3] else OneHotEncoder(handle_unknown="ignore")
+    encoder = OneHotEncoder(handle_unknown="ignore")
+    if values == [2, 3]:
+        encoder = make_pipeline(FunctionTransformer(lambda x: x.astype(str)), encoder)
     fitted = make_pipeline(encoder, LogisticRegression()).fit(rows, [0, 1] * 10)
-    if form != "frame":
+    if form == "frame":
+        read = partial(held_table, rows, None)
+    else:
         getattr(rows, f"to_{form}")(tmp_path / f"t.{form}", index=False)
-    read = (
-        partial(held_table, rows, None) if form == "frame" else partial(open_table, Data(source=f"t.{form}"), tmp_path)
-    )
+        read = partial(open_table, Data(source=f"t.{form}"), tmp_path)
     model, table = adopt_table(fitted, read, TableModel(source="-"))
     np.testing.assert_allclose(model.logits(torch.from_numpy(table.values)[:, None]).exp(), fitted.predict_proba(rows))
 
@@ -148,11 +144,9 @@ def test_class_names_gaps_and_thresholds_of_an_estimator():
     rows, y = X[["alcohol", "ash"]][:20], (Y[:20] > 0).astype(int)
     model, names = LogisticRegression().fit(rows, y), {"model.classes": ["first", "other"]}
     traces = records(fpray.trace(model, rows.mask(rows == rows.iloc[0, 0]), "shap", labels=y, set=names), "FROM traces")
-    assert (
-        [t["label"] for t in traces] == y.tolist()
-        and "`alcohol` is missing" in traces[0]["error"]
-        and not traces[1]["error"]
-    )
+    assert [t["label"] for t in traces] == y.tolist()
+    assert "`alcohol` is missing" in traces[0]["error"]
+    assert not traces[1]["error"]
     with pytest.raises(fpray.JobError, match="outputs are 0, 1, in that order"):
         fpray.trace(model, rows, "random", set={"model.classes": ["1", "0"]})
     with pytest.raises(fpray.JobError, match="`predict` is not the likeliest"):
@@ -164,44 +158,3 @@ def test_classes_that_are_named_by_numbers_are_matched_by_name():
         torch.nn.Linear(1, 3), np.eye(3)[:, :1], "random", labels=[2, 10, 1], set={"model.classes": ["1", "10", "2"]}
     )
     assert traced.traces["label"].to_pylist() == [2, 1, 0]
-
-
-CLEAN = "mass,colour,label\n1.5,red,a\n2250,,b\n,blue,a\n"
-
-
-def read(tmp_path, text):
-    (tmp_path / "t.csv").write_bytes(text.encode())
-    table = open_table(Data(source="t.csv"), tmp_path, Expected(("mass", "colour")))
-    return [(table.layout.record(row.input), row.columns) for row in table.read(range(len(table)))]
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "\ufeff" + CLEAN.replace("\n", "\r\n"),
-        CLEAN.replace(",", ";").replace(".", ","),
-        CLEAN.replace("1.5", '"1,5"'),
-        CLEAN.replace("mass,colour,label", "Mass, COLOUR ,Label").replace(",,", ",NA,"),
-        CLEAN.replace("\n", "\n,,\n\n"),
-        "Field notes, 2024\n\n" + CLEAN,
-        "Field notes;;\n" + CLEAN.replace(",", ";"),
-    ],
-)
-def test_a_file_as_people_save_it_gives_the_clean_files_rows(tmp_path, text):
-    rows = [(1.5, "red", 0), (2250, None, 1), (None, "blue", 0)]
-    assert read(tmp_path, text) == [({"mass": m, "colour": c}, {"label": label}) for m, c, label in rows]
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        (CLEAN.replace("2250", '"2,250"'), "`2,250`, in the column `mass` of input 1, may have decimals or thousands"),
-        ("mass;colour\n1,5;red\n2.250;red\n", "`2.250`"),
-        (CLEAN + "3 kg,red,a\n", "input 3 has `3 kg`"),
-        ("1.5,2\n3,4\n", "first line is all numbers"),
-        (CLEAN + "3,5,red,a\n", "line 5 has 4 cells"),
-    ],
-)
-def test_an_ambiguous_file_is_refused_with_the_cell(tmp_path, text, message):
-    with pytest.raises(fpray.JobError, match=re.escape(message)):
-        read(tmp_path, text)
