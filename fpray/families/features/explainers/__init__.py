@@ -1,1 +1,4 @@
-"""From an `explainer` block to its explainer. Nothing here imports torch, as the settings lie in this folder."""
+"""The feature explainers. `settings.py` has a job's `explainer` block, and `registry.py` builds its explainer.
+
+This file must import no torch, because reading the settings imports it.
+"""

@@ -1,20 +1,27 @@
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, NoReturn
+"""What every feature explainer is asked, what it answers, and how it is checked against a model."""
 
-import numpy as np
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, NamedTuple, NoReturn, TypeVar
+
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
 from fpray.core.errors import JobError, describe
+from fpray.families.features.explainers.settings import Explaining
 from fpray.inputs.cut import Cut
 from fpray.models.classifiers.classifier import Classifier
 
-ROUGHLY, EXACTLY = 0.25, 0.002
-WORKING = "`lime` works on any model."
+PASSES_PER_GRADIENT = 3
+"""A forward and a backward pass together cost about so many forward ones."""
+EXACT_SUM_TOLERANCE = 0.002
+"""The share by which scores may miss their promised sum, where only rounding should part the two."""
+ROUGH_SUM_TOLERANCE = 0.25
+"""The same, where the scores are an approximation."""
+
+ItsSettings = TypeVar("ItsSettings", bound=Explaining, covariant=True)
 
 
 @dataclass(frozen=True)
@@ -26,18 +33,21 @@ class Query:
     target: Tensor
     seeds: Sequence[int]
     """One for each input and the same at every step, which makes a sampling explainer a function."""
-    memory: dict[Any, Any] = field(default_factory=dict)
-    """By seed, what an explainer cares to remember from an input's previous step."""
+    memory: dict[Hashable, Any] = field(default_factory=dict)
+    """What explainers remember from an input's earlier steps. Each key begins with the input's seed."""
     logits: list[Tensor] = field(default_factory=list)
-    """Where an explainer whose work includes the model's logits for the whole batch may leave them."""
+    """An explainer that has computed the model's logits for the whole batch may leave them here, to save a pass."""
 
     @property
     def x(self) -> Tensor:
+        """The masked inputs, as the network receives them."""
         return self.cut.support(self.masks)
 
     def singly(self) -> Iterator["Query"]:
-        for i in range(len(self.seeds)):
-            row, cut = slice(i, i + 1), self.cut[i : i + 1]
+        """A query for each input, whose mask has no padding."""
+        for number in range(len(self.seeds)):
+            row = slice(number, number + 1)
+            cut = self.cut[row]
             yield Query(cut, self.masks[row, : cut.width], self.target[row], self.seeds[row], self.memory)
 
 
@@ -46,27 +56,43 @@ class Given(NamedTuple):
 
     backgrounds: Mapping[int, Tensor]
     """Samples of the data as the network receives it, by their size."""
-    functions: Mapping[str, Any]
+    functions: Mapping[str, Callable[..., Any]]
+    """The user's own explainers, by their `source`."""
 
 
 @dataclass
-class Explainer(ABC):
+class Explainer(ABC, Generic[ItsSettings]):
+    """Scores each feature of a masked input by how much it speaks for the target class."""
+
     model: Classifier
-    settings: Any
+    settings: ItsSettings
     given: Given
 
-    @property
-    def needs_gradient(self) -> bool:
-        return True
-
-    @property
-    def exact(self) -> bool:
-        """Does it keep `promised_sum` up to rounding?"""
-        return False
+    @abstractmethod
+    def scores(self, query: Query) -> Tensor:
+        """(batch, `query.cut.width`) in float64 on the CPU, and zero where an input has fewer features."""
 
     def passes(self, n_features: int) -> int:
         """About how many forward passes one explanation costs."""
-        return 3 * getattr(self.settings, "samples", 1)
+        return PASSES_PER_GRADIENT
+
+    @property
+    def needs_gradient(self) -> bool:
+        """Must the model be differentiable?"""
+        return True
+
+    def promised_sum(self, query: Query) -> Tensor | None:
+        """What each input's scores should add up to, if the method makes such a promise."""
+        return None
+
+    @property
+    def sum_is_exact(self) -> bool:
+        """Does the method keep `promised_sum` up to rounding?"""
+        return False
+
+    def trial(self) -> "Explainer[Explaining]":
+        """An explainer that shows the same faults as this one, for less work."""
+        return self
 
     def check(self, query: Query) -> None:
         """Refuse a model that this explainer would get wrong."""
@@ -78,80 +104,61 @@ class Explainer(ABC):
             raise
         except Exception as error:
             self.refuse(f"failed on this model with {describe(error).rstrip('.')}")
-        if not (finite := scores.isfinite().all(1)).any():
+        if not scores.isfinite().all(1).any():
             self.refuse("gives scores that are not finite on this model")
-        if (promised := self.promised_sum(query)) is not None:
-            found, promised = scores.sum(1)[finite], promised.cpu().double()[finite]
-            logits = self.model.logits(query.x).cpu()[finite]
-            # A sum near zero is held to the logits' scale.
-            off = (found - promised).abs() / promised.abs().maximum(logits.std(1))
-            if self.exact:
-                wrong, fix = (
-                    off.max() > EXACTLY,
-                    "It misses an operation that is no module. `integrated-gradients` works.",
-                )
-            else:  # One input may lie on a steep spot.
-                wrong, fix = off.min() > ROUGHLY, "Raise its samples, if it has any, or use `lime`."
-            if wrong:
-                i = off.argmax()
-                self.refuse(f"gives scores that add up to {found[i]:.4g}, where they should to {promised[i]:.4g}", fix)
+        self._check_sums(query, scores)
 
-    def trial(self) -> "Explainer":
-        """One that shows the same faults, for less work."""
-        return self
+    def _check_sums(self, query: Query, scores: Tensor) -> None:
+        promised = self.promised_sum(query)
+        if promised is None:
+            return
+        finite = scores.isfinite().all(1)
+        sums = scores.sum(1)[finite]
+        promised = promised.cpu().double()[finite]
+        logits = self.model.logits(query.x).cpu()[finite]
+        # A sum near zero is held to the logits' scale.
+        scale = promised.abs().maximum(logits.std(1))
+        errors = (sums - promised).abs() / scale
 
-    def promised_sum(self, query: Query) -> Tensor | None:
-        """What each input's scores add up to, where the method says."""
-        return None
+        worst = errors.argmax()
+        fault = f"gives scores that add up to {sums[worst]:.4g}, where they should to {promised[worst]:.4g}"
+        if self.sum_is_exact:
+            if errors.max() > EXACT_SUM_TOLERANCE:
+                self.refuse(fault, "It misses an operation that is no module. `integrated-gradients` works.")
+        elif errors.min() > ROUGH_SUM_TOLERANCE:  # All must miss, as one input may lie on a steep spot.
+            self.refuse(fault, "Raise its samples, if it has any, or use `lime`.")
 
     def change_from_baseline(self, query: Query) -> Tensor:
+        """How far each input's target logit lies above that of its baseline. Several methods promise this sum."""
         change = self.model.logits(query.x) - self.model.logits(query.cut.baseline)
-        return change.gather(1, query.target[:, None])[:, 0]
+        return of_target(change, query.target)
 
-    def with_samples(self, most: int) -> "Explainer":
-        return replace(self, settings=replace(self.settings, samples=min(most, self.settings.samples)))
-
-    def refuse(self, fault: str, fix: str = WORKING) -> NoReturn:
-        title = getattr(self.settings, "method", None) or getattr(self.settings, "source", self.settings.name)
-        raise JobError(f"explainer.name: {title} {fault}. {fix}")
-
-    @abstractmethod
-    def scores(self, query: Query) -> Tensor:
-        """(batch, `query.cut.width`) in float64 on the CPU, and zero where an input has fewer features."""
+    def refuse(self, fault: str, fix: str = "`lime` works on any model.") -> NoReturn:
+        """Refuse the job. `fault` continues a sentence that begins with the explainer's title."""
+        raise JobError(f"explainer.name: {self.settings.title} {fault}. {fix}")
 
 
-class OneByOne(Explainer):
-    """An explainer for which a single input is batch enough."""
+class OneByOne(Explainer[ItsSettings]):
+    """An explainer that takes its inputs in turn, because the work for one already fills a batch."""
 
     @abstractmethod
     def score(self, query: Query) -> Tensor:
         """(features,) for a query of one input."""
 
     def scores(self, query: Query) -> Tensor:
-        found = [self.score(single) for single in query.singly()]
-        return torch.stack([pad(scores, (0, query.cut.width - len(scores))) for scores in found])
+        rows = []
+        for single in query.singly():
+            row = self.score(single)
+            rows.append(pad(row, (0, query.cut.width - len(row))))
+        return torch.stack(rows)
 
 
-def responses(model: Classifier, query: Query, masks: NDArray[np.bool_], of: Callable[[Tensor], Tensor]) -> Tensor:
-    """The target's output for one input under each mask, where `of` makes outputs from logits.
-
-    Masks that differ only in features that are gone give one input, within a step and across steps.
-    """
-    masks = masks & query.masks.cpu().numpy()
-    known, keys = query.memory.setdefault((query.seeds[0], of), {}), list(map(bytes, np.packbits(masks, axis=1)))
-    if new := {key: i for i, key in enumerate(keys) if key not in known}:
-        batches = torch.from_numpy(masks[list(new.values())]).split(model.batch_size)
-        found = of(torch.cat([model.logits(query.cut.support(batch)) for batch in batches]))
-        known.update(zip(new, found[:, int(query.target)].tolist(), strict=True))
-    return torch.tensor([known[key] for key in keys], dtype=torch.float64)
+def of_target(outputs: Tensor, target: Tensor) -> Tensor:
+    """From (batch, classes) to (batch,): each row's output for its own target class."""
+    return outputs.gather(1, target[:, None])[:, 0]
 
 
-def probabilities(logits: Tensor) -> Tensor:
-    # In float32 a confident model gives exactly 1 for every sample, and every score would be zero.
-    return logits.cpu().double().softmax(1)
-
-
-def denoised(scores: Tensor, dtype: torch.dtype) -> Tensor:
-    """A regression gives a feature that the model never reads a score of rounding's size, and of either sign."""
-    rounding = (1e-9 if dtype == torch.float64 else 1e-5) * scores.abs().amax(-1, keepdim=True)
-    return scores.where(~(scores.abs() <= rounding), 0)
+def per_row(factors: Tensor, like: Tensor) -> Tensor:
+    """A factor for each row of a tensor such as `like`: of its type, on its device, and shaped to multiply it."""
+    trailing_axes = (1,) * (like.ndim - 1)
+    return factors.to(like).view(-1, *trailing_axes)

@@ -1,119 +1,96 @@
 """LIME (Ribeiro et al., 2016): a weighted ridge regression from random masks to the class's probability."""
 
-import io
-from contextlib import redirect_stderr
-from typing import Any
+from dataclasses import replace
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fpray.families.features.explainers.base import Explainer, OneByOne, Query, probabilities, responses
+from fpray.families.features.explainers import settings as blocks
+from fpray.families.features.explainers.base import OneByOne, Query
+from fpray.families.features.explainers.responses import probabilities, responses
 
 RIDGE = 1.0
-WORTH_KEEPING = 100_000
-"""Samples times features. A batch holds that many floats for each of its inputs."""
+"""The penalty of lime's own regression."""
+TRIAL_SAMPLES = 4
+LARGEST_REMEMBERED_DESIGN = 100_000
+"""In samples times features. A batch holds that many floats for each of its inputs."""
 
 
-class Lime(OneByOne):
+class Design(NamedTuple):
+    """All of one input's regression that doesn't depend on the model."""
+
+    masks: NDArray[np.bool_]
+    """(samples, features), with the untouched input first."""
+    regression: Tensor
+    """(features, samples): the matrix that takes the responses to the scores."""
+
+
+class Lime(OneByOne[blocks.Lime]):
+    """Draws the masks that the lime library would, and solves the regression once for all steps."""
+
     needs_gradient = False
 
     def passes(self, n_features: int) -> int:
         return self.settings.samples
 
-    def trial(self) -> Explainer:
-        return self.with_samples(4)
+    def trial(self) -> Self:
+        cheaper = replace(self.settings, samples=min(TRIAL_SAMPLES, self.settings.samples))
+        return type(self)(self.model, cheaper, self.given)
 
     def score(self, query: Query) -> Tensor:
-        # An input's masks are the same at every step, and so is the regression on them.
-        if (known := query.memory.get(key := (query.seeds[0], self.settings))) is None:
-            z = self.draw(np.random.RandomState(query.seeds[0]), query.cut.width)
-            known = z, self.regression(torch.from_numpy(z).double())
-            if z.size <= WORTH_KEEPING:
-                query.memory[key] = known
-        z, regression = known
-        y = responses(self.model, query, z, probabilities)
+        design = self._design(query)
+        y = responses(self.model, query, design.masks, probabilities)
         # Less y[0], so that a constant y gives scores of exactly zero, not the signs of rounding.
-        return regression @ (y - y[0])
+        return design.regression @ (y - y[0])
 
-    def draw(self, stream: np.random.RandomState, width: int) -> NDArray[np.bool_]:
-        """The masks that lime draws, with the untouched input first."""
-        count = self.settings.samples
-        if self.settings.features != "words":
-            return stream.randint(0, 2, (count, width)).astype(bool) | (np.arange(count) == 0)[:, None]
-        z = np.ones((count, width), bool)
-        for row, size in enumerate(stream.randint(1, width + 1, count - 1), 1):
-            z[row, stream.choice(width, size, replace=False)] = False
-        return z
+    def _design(self, query: Query) -> Design:
+        """An input's masks are the same at every step, and so is the regression on them."""
+        seed = query.seeds[0]
+        key = (seed, self.settings)
+        if remembered := query.memory.get(key):
+            return remembered
 
-    def regression(self, z: Tensor) -> Tensor:
-        """The matrix that takes responses to scores."""
-        distance = 1 - z.mean(1).sqrt()  # The cosine distance from the mask of all ones.
-        weights = torch.exp(-((distance / self.settings.kernel_width) ** 2) / 2)
-        scale = weights.sqrt()
-        # With z centred, the intercept takes the responses' mean by itself.
-        z, ridge = (z - weights @ z / weights.sum()) * scale[:, None], RIDGE * torch.eye(min(z.shape), dtype=z.dtype)
-        if z.shape[1] <= len(z):
-            return torch.linalg.solve(z.T @ z + ridge, z.T) * scale
-        return torch.linalg.solve(z @ z.T + ridge, z).T * scale
+        draw = _draw_for_words if self.settings.features == "words" else _draw_by_coin
+        masks = draw(np.random.RandomState(seed), self.settings.samples, query.cut.width)
+        design = Design(masks, _regression(masks, self.settings.kernel_width))
+        if masks.size <= LARGEST_REMEMBERED_DESIGN:
+            query.memory[key] = design
+        return design
 
 
-class LibraryLime(Lime):
-    def score(self, query: Query) -> Tensor:
-        target, seen = int(query.target), []
+def _draw_by_coin(stream: np.random.RandomState, n_samples: int, n_features: int) -> NDArray[np.bool_]:
+    """As lime does for images: a fair coin decides on each feature."""
+    masks = stream.randint(0, 2, (n_samples, n_features)).astype(bool)
+    masks[0] = True
+    return masks
 
-        def classify(x: Tensor) -> NDArray[np.float64]:
-            seen.append(probabilities(self.model.net(x)))
-            return seen[-1].nan_to_num().numpy()  # scikit-learn would raise; a NaN is one input's error.
 
-        explain = self._words if self.settings.features == "words" else self._picture
-        options = {
-            "labels": [target],
-            "num_features": max(100_000, query.cut.width),
-            "num_samples": self.settings.samples,
-        }
-        with redirect_stderr(io.StringIO()):  # Its progress bar has no switch.
-            weights = explain(query, classify, options).local_exp[target]
-        scores, y = (
-            torch.tensor([weight for _, weight in sorted(weights)], dtype=torch.float64),
-            torch.cat(seen)[:, target],
-        )
-        if not y.isfinite().all():
-            return scores * torch.nan
-        return scores if (y != y[0]).any() else scores * 0
+def _draw_for_words(stream: np.random.RandomState, n_samples: int, n_words: int) -> NDArray[np.bool_]:
+    """As lime does for text: first how many words go, and then which."""
+    masks = np.ones((n_samples, n_words), bool)
+    removed_counts = stream.randint(1, n_words + 1, n_samples - 1)
+    for row, n_removed in enumerate(removed_counts, 1):
+        masks[row, stream.choice(n_words, n_removed, replace=False)] = False
+    return masks
 
-    def _picture(self, query: Query, classify: Any, options: dict[str, Any]) -> Any:
-        """A table's row is a picture one pixel high."""
-        from lime.lime_image import LimeImageExplainer
 
-        x = query.x
+def _regression(masks: NDArray[np.bool_], kernel_width: float) -> Tensor:
+    """Ridge regression in closed form, in which a mask weighs more the more it keeps."""
+    z = torch.from_numpy(masks).double()
+    distances = 1 - z.mean(1).sqrt()  # The cosine distance from the mask of all ones.
+    weights = torch.exp(-((distances / kernel_width) ** 2) / 2)
+    root_weights = weights.sqrt()
 
-        def as_picture(tensor: Tensor) -> NDArray[Any]:
-            return tensor[0].reshape(tensor.shape[1], -1, tensor.shape[-1]).permute(1, 2, 0).cpu().numpy()
+    # With z centred, the intercept takes the responses' mean by itself.
+    mean = weights @ z / weights.sum()
+    z = (z - mean) * root_weights[:, None]
 
-        return LimeImageExplainer(self.settings.kernel_width, random_state=query.seeds[0]).explain_instance(
-            as_picture(x),
-            lambda found: classify(
-                torch.from_numpy(found).to(x).permute(0, 3, 1, 2).contiguous().view(-1, *x.shape[1:])
-            ),
-            top_labels=None,
-            hide_color=as_picture(query.cut.baseline),
-            segmentation_fn=lambda _: as_picture(query.cut.segments[:, None])[..., 0],
-            random_seed=0,
-            **options,
-        )
-
-    def _words(self, query: Query, classify: Any, options: dict[str, Any]) -> Any:
-        """lime gets a stand-in for each word, so that it cuts the text where the tokenizer does."""
-        from lime.lime_text import LimeTextExplainer
-
-        def from_texts(texts: list[str]) -> NDArray[np.float64]:
-            masks = torch.tensor([[word != "gone" for word in text.split()] for text in texts]) & query.masks.cpu()
-            return np.concatenate([classify(query.cut.support(some)) for some in masks.split(self.model.batch_size)])
-
-        width = 100 * self.settings.kernel_width  # For text, lime's distances are in hundredths.
-        explainer = LimeTextExplainer(
-            width, feature_selection="none", bow=False, mask_string="gone", random_state=query.seeds[0]
-        )
-        return explainer.explain_instance(" ".join(["word"] * query.cut.width), from_texts, **options)
+    # Both forms give the same matrix. The one with the smaller system is solved.
+    n_samples, n_features = z.shape
+    ridge = RIDGE * torch.eye(min(n_samples, n_features), dtype=z.dtype)
+    if n_features <= n_samples:
+        return torch.linalg.solve(z.T @ z + ridge, z.T) * root_weights
+    return torch.linalg.solve(z @ z.T + ridge, z).T * root_weights

@@ -5,16 +5,23 @@ import torch
 from torch import Tensor
 
 from fpray.core.seeds import derive
+from fpray.families.features.explainers import settings as blocks
 from fpray.families.features.explainers.base import Explainer, Query
 
+CHANCE_OF_NEGATIVE = 0.5
 
-class Random(Explainer):
+
+class Random(Explainer[blocks.Random]):
+    """Uniform scores round zero, which depend on the input's seed and on its mask."""
+
     needs_gradient = False
 
     def scores(self, query: Query) -> Tensor:
-        masks, scores = query.masks.cpu().numpy(), np.zeros((len(query.seeds), query.cut.width))
-        for row, (seed, n) in enumerate(zip(query.seeds, query.cut.n_features.tolist(), strict=True)):
+        masks = query.masks.cpu().numpy()
+        scores = np.zeros((len(query.seeds), query.cut.width))
+        for row, n_features in enumerate(query.cut.n_features.tolist()):
             # Seeded by the input alone, the second step would keep just what the first one kept.
-            stream = np.random.default_rng([seed, derive(np.packbits(masks[row, :n]).tobytes())])
-            scores[row, :n] = stream.random(n) - 0.5
+            mask_seed = derive(np.packbits(masks[row, :n_features]).tobytes())
+            stream = np.random.default_rng([query.seeds[row], mask_seed])
+            scores[row, :n_features] = stream.random(n_features) - CHANCE_OF_NEGATIVE
         return torch.from_numpy(scores)

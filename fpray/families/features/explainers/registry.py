@@ -1,4 +1,4 @@
-"""Each explainer by name: batched and tuned, and as its library runs it."""
+"""From an `explainer` block to its explainer: `with_defaults` completes the block, and `build` makes what it names."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,80 +9,110 @@ import numpy as np
 from fpray.core.errors import JobError
 from fpray.families.features.explainers import settings as blocks
 from fpray.families.features.explainers.base import Explainer, Given
+from fpray.families.features.explainers.captum import CaptumMethod
 from fpray.families.features.explainers.combined import Combined
-from fpray.families.features.explainers.foreign import Captum, Custom
+from fpray.families.features.explainers.custom import UsersFunction
 from fpray.families.features.explainers.integrated import CaptumIntegratedGradients, IntegratedGradients
-from fpray.families.features.explainers.lime import LibraryLime, Lime
-from fpray.families.features.explainers.lrp import CaptumLrp, Lrp
+from fpray.families.features.explainers.kernel_shap import KernelShap
+from fpray.families.features.explainers.lime import Lime
+from fpray.families.features.explainers.lime_reference import LibraryLime
+from fpray.families.features.explainers.lrp import Lrp
+from fpray.families.features.explainers.lrp_reference import CaptumLrp
 from fpray.families.features.explainers.random import Random
 from fpray.families.features.explainers.shap import LibraryShap, Shap
-from fpray.families.features.explainers.shapley import KernelShap, TreeShap, suits_trees
+from fpray.families.features.explainers.tree_shap import TreeShap, suits_trees
+from fpray.inputs.cutting import Cutting
 from fpray.inputs.table.medium import TableMedium
 from fpray.inputs.text.medium import TextMedium
 from fpray.models.classifiers.classifier import Classifier
 
-TUNED: dict[str, type[Explainer]] = {
+TUNED: dict[str, type[Explainer[Any]]] = {
     "lime": Lime,
     "shap": Shap,
-    "kernel": KernelShap,
-    "tree": TreeShap,
     "lrp": Lrp,
     "integrated-gradients": IntegratedGradients,
     "random": Random,
-    "captum": Captum,
-    "custom": Custom,
+    "captum": CaptumMethod,
+    "custom": UsersFunction,
 }
+"""The explainer for each `name`. Each takes the settings of that name."""
 REFERENCE = TUNED | {
     "lime": LibraryLime,
     "shap": LibraryShap,
     "lrp": CaptumLrp,
     "integrated-gradients": CaptumIntegratedGradients,
 }
-S = TypeVar("S", bound=blocks.Explaining)
+"""The same for `engine: reference`, which runs the library itself."""
+
+SomeSettings = TypeVar("SomeSettings", bound=blocks.Explaining)
+SomeInputs = Callable[[], list[Any]]
+"""Reads a few inputs as their source stores them. It is called only where a default has to be tried."""
 
 
-def build(model: Classifier, settings: Any, given: Given) -> Explainer:
+def build(model: Classifier, settings: blocks.Explaining, given: Given) -> Explainer[blocks.Explaining]:
+    """The explainer that a block names. The block has been through `with_defaults`."""
     if isinstance(settings, blocks.Combination):
-        shared = {key: getattr(settings, key) for key in blocks.CUTTING if key != "max_removed"}
-        return Combined(model, settings, given, [build(model, replace(part, **shared), given) for part in settings.of])
-    name = settings.algorithm if getattr(settings, "algorithm", None) in ("kernel", "tree") else settings.name
-    return (TUNED if settings.engine == "tuned" else REFERENCE)[name](model, settings, given)
+        parts = [build(model, _with_cutting(part, settings.cutting), given) for part in settings.of]
+        return Combined(model, settings, given, parts)
+    # These two are shap's own under either engine.
+    if isinstance(settings, blocks.Shap) and settings.algorithm == "kernel":
+        return KernelShap(model, settings, given)
+    if isinstance(settings, blocks.Shap) and settings.algorithm == "tree":
+        return TreeShap(model, settings, given)
+    explainers = TUNED if settings.engine == "tuned" else REFERENCE
+    return explainers[settings.name](model, settings, given)
 
 
-def with_defaults(settings: S, model: Classifier, some_inputs: Callable[[], list[Any]]) -> S:
-    """The block as a run records it. `some_inputs` gives a few stored inputs, where a default has to be tried."""
-    medium = model.medium
-    cutting = medium.with_defaults(settings.cutting, settings.grain)
-    if isinstance(medium, TextMedium) and any(isinstance(part, blocks.Lrp) for part in settings.parts):
+def with_defaults(settings: SomeSettings, model: Classifier, some_inputs: SomeInputs) -> SomeSettings:
+    """The block as a run records it: with the defaults written out that depend on the model or on other keys."""
+    cutting = model.medium.with_defaults(settings.cutting, settings.grain)
+    has_lrp = any(isinstance(part, blocks.Lrp) for part in settings.parts)
+    if has_lrp and isinstance(model.medium, TextMedium):
         raise JobError("explainer.name: for text, choose from: lime, shap, integrated-gradients, captum, random.")
     try:
-        settings = replace(
-            settings,
-            features=cutting.features,
-            patch_size=cutting.patch_size,
-            segments=cutting.segments,
-            baseline=cutting.baseline,
-            blur_sigma=cutting.blur_sigma,
-        )
+        settings = _with_cutting(settings, cutting)
     except ValueError as error:
         raise JobError(f"explainer: {error}.") from None
-    return resolve(settings, model, np.stack(some_inputs()) if isinstance(medium, TableMedium) else None)
+    return _with_method_defaults(settings, model, some_inputs)
 
 
-def resolve(given: S, model: Classifier, rows: Any, features: str | None = None) -> S:
-    """With the defaults that depend on other settings, or on the model, written out. `rows` are some of a table's."""
-    features, changes = features or given.features, dict[str, Any]()
-    if isinstance(given, blocks.Combination):
-        changes["of"] = tuple(resolve(part, model, rows, features) for part in given.of)
-    if given.keep == "mass" and given.share is None:
-        changes["share"] = 0.9
-    if isinstance(given, blocks.Lrp) and given.rule == "gamma" and given.gamma is None:
-        changes["gamma"] = 0.25
-    if isinstance(given, blocks.Shap):
-        if features == "words" and given.algorithm not in (None, "kernel"):
+def _with_cutting(settings: SomeSettings, cutting: Cutting) -> SomeSettings:
+    return replace(
+        settings,
+        features=cutting.features,
+        patch_size=cutting.patch_size,
+        segments=cutting.segments,
+        baseline=cutting.baseline,
+        blur_sigma=cutting.blur_sigma,
+    )
+
+
+def _with_method_defaults(settings: SomeSettings, model: Classifier, some_inputs: SomeInputs) -> SomeSettings:
+    """With the defaults of all keys but those of the cutting, which the parts of a combination don't record."""
+    defaults: dict[str, Any] = {}
+    if settings.keep == "mass" and settings.share is None:
+        defaults["share"] = blocks.DEFAULT_SHARE
+    if isinstance(settings, blocks.Lrp) and settings.rule == "gamma" and settings.gamma is None:
+        defaults["gamma"] = blocks.DEFAULT_GAMMA
+    if isinstance(settings, blocks.Shap):
+        defaults["algorithm"] = _shap_algorithm(settings.algorithm, model, some_inputs)
+    if isinstance(settings, blocks.Combination):
+        defaults["of"] = tuple(_with_method_defaults(part, model, some_inputs) for part in settings.of)
+    return replace(settings, **defaults)
+
+
+def _shap_algorithm(
+    asked: blocks.ShapAlgorithm | None, model: Classifier, some_inputs: SomeInputs
+) -> blocks.ShapAlgorithm | None:
+    if isinstance(model.medium, TextMedium):
+        if asked not in (None, "kernel"):
             raise JobError("explainer.algorithm: for text it is `kernel`.")
-        if features != "columns" and given.algorithm == "tree":
-            raise JobError("explainer.algorithm: `tree` is for tables.")
-        if features in ("words", "columns") and not given.algorithm:
-            changes["algorithm"] = "tree" if features == "columns" and suits_trees(model, rows) else "kernel"
-    return replace(given, **changes)
+        return "kernel"
+    if isinstance(model.medium, TableMedium):
+        if asked:
+            return asked
+        return "tree" if suits_trees(model, np.stack(some_inputs())) else "kernel"
+    if asked == "tree":
+        raise JobError("explainer.algorithm: `tree` is for tables.")
+    # For images None means `gradient`. It stays None, because writing it out would change experiments' ids.
+    return asked

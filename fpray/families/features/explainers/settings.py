@@ -1,4 +1,4 @@
-"""A job's `explainer` block."""
+"""A job's `explainer` block: a class for each `name`. The fields' names and defaults are part of experiments' ids."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -6,6 +6,16 @@ from typing import Any, Literal
 from fpray.core.functions import split_function
 from fpray.core.settings import Settings, setting
 from fpray.inputs.cutting import Baseline, Cutting, Features, Grain
+
+ShapAlgorithm = Literal["gradient", "kernel", "tree"]
+LrpRule = Literal["epsilon", "z+", "gamma"]
+
+DEFAULT_SHARE = 0.9
+DEFAULT_GAMMA = 0.25
+PERTURBING_METHODS = ("Occlusion", "Kernel", "Lime", "Feature", "Shapley")
+"""How the names begin of those classes of captum that switch features off to score them."""
+SHARED_BY_PARTS = ("features", "patch_size", "segments", "baseline", "blur_sigma", "max_removed")
+"""The keys that a combination has once, for all its parts."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +32,7 @@ class Explaining(Settings):
     segments: int | None = setting(None, ge=2, le=10_000)
     """About how many superpixels SLIC makes. By default 50 up to 64 px; above, lime's quickshift decides."""
     keep: Literal["positive", "above-mean", "mass"] = "positive"
+    """Which features stay: those with a score above zero, above the mean, or the best that make up `share`."""
     share: float | None = setting(None, gt=0, le=1)
     """For `keep: mass`, the share of the positive scores' sum that stays. By default 0.9."""
     max_removed: float | None = setting(None, gt=0, lt=1)
@@ -34,6 +45,7 @@ class Explaining(Settings):
     def __post_init__(self) -> None:
         if isinstance(self.baseline, float) and not 0 <= self.baseline <= 1:
             raise ValueError("a number for `baseline` is a pixel value, from 0 (black) to 1 (white)")
+        # Without `features`, either key by itself chooses the features that it belongs to.
         if self.features or (self.patch_size and self.segments):
             self.only_with("features", "patches", "patch_size")
             self.only_with("features", "superpixels", "segments")
@@ -41,7 +53,7 @@ class Explaining(Settings):
         self.only_with("baseline", "blur", "blur_sigma")
 
     def only_with(self, key: str, value: str, dependent: str) -> None:
-        """A setting that would have no effect is refused, so that nobody reports having used it."""
+        """Refuse `dependent` unless `key` is `value`. It would have no effect, and somebody might report its use."""
         if getattr(self, dependent) is not None and getattr(self, key) != value:
             raise ValueError(f"`{dependent}` has an effect only with `{key}: {value}`")
 
@@ -79,9 +91,13 @@ class Explaining(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class Lime(Explaining):
+    """LIME: a regression from random masks to the class's probability."""
+
     name: Literal["lime"]
     samples: int = setting(1000, ge=2)
+    """How many masks are drawn."""
     kernel_width: float = setting(0.25, gt=0)
+    """How fast a mask's weight falls with its cosine distance from the whole input."""
 
     @property
     def perturbs(self) -> bool:
@@ -94,11 +110,13 @@ class Lime(Explaining):
 
 @dataclass(frozen=True, kw_only=True)
 class Shap(Explaining):
+    """SHAP: each feature's Shapley value, or an estimate of it."""
+
     name: Literal["shap"]
-    algorithm: Literal["gradient", "kernel", "tree"] | None = None
+    algorithm: ShapAlgorithm | None = None
     """By default `gradient` for images, `tree` for the tree models that shap knows, and otherwise `kernel`."""
     samples: int = setting(200, ge=1)
-    """For `kernel`, the coalitions beyond two for each feature."""
+    """For `gradient`, how many gradients are taken. For `kernel`, the coalitions beyond two for each feature."""
     background: int = setting(100, ge=1)
     """How many images or rows, drawn from the whole source, the expectation is taken over."""
 
@@ -106,15 +124,18 @@ class Shap(Explaining):
     def perturbs(self) -> bool:
         return self.algorithm == "kernel"
 
-    def needs_background(self, features: str | None) -> bool:
-        """Where words or patches are switched off, the baseline takes their place."""
+    def needs_background(self, features: Features | None) -> bool:
+        """Does it need a sample of the data? Not where it switches off words or patches: those get the baseline."""
         return self.algorithm != "kernel" or features == "columns"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Lrp(Explaining):
+    """Layer-wise relevance propagation: the target's logit, shared out backwards through the layers."""
+
     name: Literal["lrp"]
-    rule: Literal["epsilon", "z+", "gamma"] = "epsilon"
+    rule: LrpRule = "epsilon"
+    """A layer shares by all contributions, by the positive ones alone, or with those counting 1 + gamma times."""
     epsilon: float = setting(1e-9, gt=0)
     """What every rule adds to its denominators."""
     gamma: float | None = setting(None, ge=0)
@@ -127,6 +148,8 @@ class Lrp(Explaining):
 
 @dataclass(frozen=True, kw_only=True)
 class IntegratedGradients(Explaining):
+    """The gradient's integral along the line from the baseline to the input."""
+
     name: Literal["integrated-gradients"]
     samples: int = setting(50, ge=2, le=2000)
     """The points of the Gauss-Legendre rule."""
@@ -134,11 +157,15 @@ class IntegratedGradients(Explaining):
 
 @dataclass(frozen=True, kw_only=True)
 class Random(Explaining):
+    """Random scores, to compare the others with."""
+
     name: Literal["random"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Captum(Explaining):
+    """Any attribution class of captum."""
+
     name: Literal["captum"]
     method: str
     """A class of `captum.attr`."""
@@ -149,7 +176,7 @@ class Captum(Explaining):
 
     @property
     def perturbs(self) -> bool:
-        return self.method.startswith(("Occlusion", "Kernel", "Lime", "Feature", "Shapley"))
+        return self.method.startswith(PERTURBING_METHODS)
 
     @property
     def title(self) -> str:
@@ -158,6 +185,8 @@ class Captum(Explaining):
 
 @dataclass(frozen=True, kw_only=True)
 class Custom(Explaining):
+    """The user's own function."""
+
     name: Literal["custom"]
     source: str = setting(identity=False)
     """`file.py:function`, from the model, one input and its target to scores."""
@@ -173,20 +202,23 @@ class Custom(Explaining):
 
 
 Single = Lime | Shap | Lrp | IntegratedGradients | Random | Captum | Custom
-CUTTING = ("features", "patch_size", "segments", "baseline", "blur_sigma", "max_removed")
-"""What the parts of a combination must share."""
+"""The explainers that can be parts of a combination."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Combination(Explaining):
+    """Several explainers, each of which says at every step which features it would keep."""
+
     of: tuple[Single, ...] = setting(min_length=2)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.keep != "positive" or self.engine != "tuned":
             raise ValueError("give `keep` and `engine` to the explainers in `of`")
-        if own := [key for part in self.of for key in CUTTING if getattr(part, key) is not None]:
-            raise ValueError(f"the explainers in `of` share one `{own[0]}`, so give it beside `of`")
+        for part in self.of:
+            for key in SHARED_BY_PARTS:
+                if getattr(part, key) is not None:
+                    raise ValueError(f"the explainers in `of` share one `{key}`, so give it beside `of`")
 
     @property
     def parts(self) -> tuple[Explaining, ...]:
@@ -199,22 +231,36 @@ class Combination(Explaining):
 
 @dataclass(frozen=True, kw_only=True)
 class Intersection(Combination):
+    """Keeps the features that all its parts keep."""
+
     name: Literal["intersection"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Union(Combination):
+    """Keeps the features that any of its parts keeps."""
+
     name: Literal["union"]
 
 
 def spelt_out(block: Any) -> Any:
-    """A block whose name is `file.py:function` or a class of captum, with that under a key of its own."""
-    block = {"name": block} if isinstance(block, str) else block
-    if not isinstance(block, dict) or not isinstance(name := block.get("name"), str):
+    """A block of a job file, with its short forms written out. One that is malformed is left for validation to refuse.
+
+    A bare name stands for a block with only that key. A name may also be `file.py:function`, or a class of captum.
+    """
+    if isinstance(block, str):
+        block = {"name": block}
+    if not isinstance(block, dict) or not isinstance(block.get("name"), str):
         return block
+
+    name = block["name"]
     if split_function(name):
         return block | {"name": "custom", "source": name}
-    if name[:1].isupper() and not name.isupper():
+    is_class_name = name[:1].isupper() and not name.isupper()
+    if is_class_name:
         # Saliency is never negative, so `keep: positive` would remove nothing.
-        return ({"keep": "above-mean"} if name == "Saliency" else {}) | block | {"name": "captum", "method": name}
-    return block | {"of": list(map(spelt_out, block["of"]))} if isinstance(block.get("of"), list) else block
+        defaults = {"keep": "above-mean"} if name == "Saliency" else {}
+        return defaults | block | {"name": "captum", "method": name}
+    if isinstance(block.get("of"), list):
+        return block | {"of": [spelt_out(part) for part in block["of"]]}
+    return block

@@ -36,9 +36,8 @@ def scores(explainer, text=TEXT):
 @pytest.mark.parametrize("engine", ["tuned", "reference"])
 def test_lime_is_limes(engine):
     library = LimeTextExplainer(bow=False, mask_string="[MASK]", random_state=7)
-    expected = library.explain_instance(TEXT, lambda texts: logits(texts).softmax(1).numpy(), num_samples=20).local_exp[
-        1
-    ]
+    explanation = library.explain_instance(TEXT, lambda texts: logits(texts).softmax(1).numpy(), num_samples=20)
+    expected = explanation.local_exp[1]
     found = scores({"name": "lime", "samples": 20, "engine": engine})
     np.testing.assert_allclose(found, [weight for _, weight in sorted(expected)], atol=1e-4)
 
@@ -52,12 +51,13 @@ def test_shap_is_the_exact_shapley_value():
 
 
 def test_integrated_gradients_are_captums_summed_over_a_words_tokens():
-    (net, tokenizer), text = pair(), "an overpriced pho"
+    net, tokenizer = pair()
+    text = "an overpriced pho"
     encoded = tokenizer(text, return_tensors="pt")
-    ids, words = encoded["input_ids"], encoded.word_ids()
-    baseline = torch.tensor(
-        [[token if word is None else tokenizer.mask_token_id for token, word in zip(ids[0], words, strict=True)]]
-    )
+    ids = encoded["input_ids"]
+    words = encoded.word_ids()
+    is_special = torch.tensor([word is None for word in words])
+    baseline = ids.where(is_special, tokenizer.mask_token_id)
     library = LayerIntegratedGradients(lambda ids: net(ids).logits, net.get_input_embeddings())
     tokens = library.attribute(ids, baseline, target=1, n_steps=20).sum(2)[0]
     expected = [sum(score for score, word in zip(tokens.tolist(), words, strict=True) if word == w) for w in range(3)]
@@ -70,11 +70,14 @@ def test_special_tokens_stay_and_typed_ones_are_text():
     rows = records(traced, "SELECT features, error FROM traces")
     assert [row["features"] for row in rows[:2]] == [["awful"], ["a", "[", "SEP", "]", "b"]]
     assert "empty" in rows[2]["error"] and "602 tokens" in rows[3]["error"]
-    for step in records(traced, "FROM steps WHERE input_id < 2 AND size = 0") or pytest.fail("none is empty"):
+    empty_steps = records(traced, "FROM steps WHERE input_id < 2 AND size = 0")
+    assert empty_steps
+    for step in empty_steps:
         p = logits([" ".join(["[MASK]"] * len(step["mask"]))]).softmax(1)[0]
         assert min(abs(p - step["confidence"])) < 1e-4
 
 
+@pytest.mark.slow
 def test_the_example_runs_and_show_prints_the_sentence_as_it_shrinks(ray_cluster, tmp_path):
     changes = {"data.limit": 2, "sweep.explainer": [{"name": "lime", "samples": 30}], "controls": ["random_mask"]}
     run = fpray.run(ROOT / "jobs" / "text.yaml", tmp_path, set=changes, workers=1)

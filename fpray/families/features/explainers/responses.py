@@ -1,0 +1,51 @@
+"""What explainers that switch features off share: the model's responses, and the rounding in scores fitted to them."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fpray.families.features.explainers.base import Query
+from fpray.models.classifiers.classifier import Classifier
+
+FLOAT64_ROUNDING = 1e-9
+"""Up to this share of an input's largest score, a score may be nothing but rounding."""
+FLOAT32_ROUNDING = 1e-5
+
+
+def responses(
+    model: Classifier, query: Query, masks: NDArray[np.bool_], to_outputs: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """The target's output for a query of one input, under each of `masks`. `to_outputs` makes outputs from logits.
+
+    Masks that differ only in features that are already gone give the same input. The model sees that input once,
+    within a step and across steps.
+    """
+    masks = masks & query.masks.cpu().numpy()
+    keys = list(map(bytes, np.packbits(masks, axis=1)))
+    remembered: dict[bytes, float] = query.memory.setdefault((query.seeds[0], to_outputs), {})
+
+    new_rows = {key: row for row, key in enumerate(keys) if key not in remembered}
+    if new_rows:
+        new_masks = torch.from_numpy(masks[list(new_rows.values())])
+        logits = [model.logits(query.cut.support(batch)) for batch in new_masks.split(model.batch_size)]
+        outputs = to_outputs(torch.cat(logits))[:, int(query.target)]
+        remembered.update(zip(new_rows, outputs.tolist(), strict=True))
+    return torch.tensor([remembered[key] for key in keys], dtype=torch.float64)
+
+
+def probabilities(logits: Tensor) -> Tensor:
+    """In float64. In float32 a confident model gives exactly 1 for every sample, and every score would be zero."""
+    return logits.cpu().double().softmax(1)
+
+
+def denoised(scores: Tensor, dtype: torch.dtype) -> Tensor:
+    """The scores, with zero for those that are no more than the rounding of `dtype`.
+
+    A regression gives a feature that the model never reads a score of that size, and of either sign.
+    """
+    share = FLOAT64_ROUNDING if dtype == torch.float64 else FLOAT32_ROUNDING
+    rounding = share * scores.abs().amax(-1, keepdim=True)
+    return scores.masked_fill(scores.abs() <= rounding, 0)
