@@ -8,44 +8,66 @@ from torch import Tensor
 Pairs = NDArray[np.int64]
 """(pairs, 2): rows of a block."""
 Distances = NDArray[np.float64]
-SKETCH = 512
+"""One for each pair."""
+
+SKETCH_WIDTH = 512
+"""Neighbours are looked for in at most so many dimensions."""
 NUMBERS_AT_ONCE = 500_000
+"""The work is done in chunks of about this size, so that no table of all pairs is held."""
 
 
 def neighbours(points: Tensor, classes: Tensor, count: int, seed: int) -> Pairs:
-    """Each point with its nearest few, and with the nearest of another class."""
-    points, found = _sketch(points - points.mean(0), seed), []
-    for rows in torch.arange(len(points)).split(max(1, NUMBERS_AT_ONCE // len(points))):
-        gaps = torch.cdist(points[rows], points)
-        gaps[torch.arange(len(rows)), rows] = torch.inf
-        rival = gaps.where(classes[rows, None] != classes, torch.inf).argmin(1, keepdim=True)
-        others = torch.cat([gaps.topk(count, largest=False).indices, rival], 1)
-        found.append(torch.stack([rows[:, None].expand_as(others), others], 2).flatten(0, 1))
-    return torch.cat(found).numpy()
+    """Each point paired with its `count` nearest, and with the nearest of another class."""
+    sketch = _centred_sketch(points, seed)
+    rows_at_once = max(1, NUMBERS_AT_ONCE // len(sketch))
+    chunks = []
+    for rows in torch.arange(len(sketch)).split(rows_at_once):
+        gaps = torch.cdist(sketch[rows], sketch)
+        gaps[torch.arange(len(rows)), rows] = torch.inf  # No point is its own neighbour.
+        nearest = gaps.topk(count, largest=False).indices
+        is_other_class = classes[rows, None] != classes
+        nearest_rival = gaps.where(is_other_class, torch.inf).argmin(1, keepdim=True)
+
+        partners = torch.cat([nearest, nearest_rival], 1)
+        owners = rows[:, None].expand_as(partners)
+        chunks.append(torch.stack([owners.flatten(), partners.flatten()], 1))
+    return torch.cat(chunks).numpy()
 
 
-def _sketch(points: Tensor, seed: int) -> Tensor:
+def _centred_sketch(points: Tensor, seed: int) -> Tensor:
     """A sparse random projection. It keeps distances within some 3%, which is enough to choose by."""
-    if (width := points.shape[1]) <= SKETCH:
-        return points.double()
+    centred = points - points.mean(0)
+    n_points, width = centred.shape
+    if width <= SKETCH_WIDTH:
+        return centred.double()
+
+    # Each coordinate is added, with a random sign, to one of the sketch's.
     stream = np.random.RandomState(seed)
-    buckets, signs = torch.from_numpy(stream.permutation(width) % SKETCH), stream.choice([-1.0, 1.0], width)
-    return points.new_zeros(len(points), SKETCH).index_add_(1, buckets, points.mul_(points.new_tensor(signs))).double()
+    buckets = torch.from_numpy(stream.permutation(width) % SKETCH_WIDTH)
+    signs = centred.new_tensor(stream.choice([-1.0, 1.0], width))
+    sketch = centred.new_zeros(n_points, SKETCH_WIDTH)
+    sketch.index_add_(1, buckets, centred.mul_(signs))
+    return sketch.double()
 
 
 def at_random(count: int, seed: int) -> Pairs:
-    """Each point with another. Their distances are the typical ones."""
+    """Each of `count` points paired with another. Their distances are the typical ones."""
     order = np.random.RandomState(seed).permutation(count)
     return np.stack([order, np.roll(order, 1)], 1)
 
 
-def distinct(found: list[Pairs]) -> tuple[Pairs, NDArray[np.intp]]:
-    """Each pair once, and where those of the first list went."""
-    pairs, places = np.unique(np.sort(np.concatenate(found), 1), axis=0, return_inverse=True)
-    return pairs, places.ravel()[: len(found[0])]
+def distinct(candidates: list[Pairs]) -> tuple[Pairs, NDArray[np.intp]]:
+    """Each pair of all these lists once, and the positions among those of the first list's pairs."""
+    lower_row_first = np.sort(np.concatenate(candidates), 1)
+    pairs, positions = np.unique(lower_row_first, axis=0, return_inverse=True)
+    return pairs, positions.ravel()[: len(candidates[0])]
 
 
 def distances(points: Tensor, pairs: Pairs) -> Distances:
     """Euclidean, from the differences themselves: by inner products, the small ones would be all rounding."""
-    chunks = torch.from_numpy(pairs).split(max(1, NUMBERS_AT_ONCE // points.shape[1]))
-    return torch.cat([(points[some[:, 0]] - points[some[:, 1]]).norm(dim=1) for some in chunks]).double().numpy()
+    pairs_at_once = max(1, NUMBERS_AT_ONCE // points.shape[1])
+    lengths = []
+    for chunk in torch.from_numpy(pairs).split(pairs_at_once):
+        differences = points[chunk[:, 0]] - points[chunk[:, 1]]
+        lengths.append(differences.norm(dim=1))
+    return torch.cat(lengths).double().numpy()
