@@ -1,211 +1,259 @@
-"""The theorems and lemmas of "A Formal Approach to Explainability", by enumeration on small finite spaces.
+"""The theorems and lemmas of "A Formal Approach to Explainability" on small finite spaces, and fpray's audit of them.
 
-A distribution is a vector of probabilities, and a random variable a tuple of values, one for each point.
+Each statement is tried on the exact quantities of `enumeration.py`, and on what fpray measures of the same spaces.
 """
 
 from collections import Counter
-from functools import cache
 from itertools import combinations, product
-from math import log2, prod, sqrt
+from math import hypot, prod, sqrt
 
-import duckdb
+import audited
 import numpy as np
-import pyarrow as pa
 import pytest
+import torch
+from audited import BIAS, Bits, bits_of_all_variables, probe_error
+from enumeration import (
+    SLACK,
+    binary,
+    binary_entropy,
+    completeness,
+    entropy,
+    error,
+    information,
+    intersections,
+    joined,
+    least_error,
+    modulus,
+    variables,
+)
+from support import first_system
+from torch import nn
 
-from fpray.store.views import ANALYSIS
+from fpray.families.features.audit import lipschitz, pairs
+from fpray.families.features.audit.layers import INPUT, LOGITS, Layer
 
-SLACK = 1e-9
 ON_FOUR = [(0.25, 0.25, 0.25, 0.25), (0.3, 0.3, 0.2, 0.2), (0.49, 0.49, 0.01, 0.01), (0.7, 0.2, 0.09, 0.01)]
+A = (0, 0, 1, 1)
+B = (0, 1, 0, 1)
+A_XOR_B = (0, 1, 1, 0)
+LINE = (0, 1, 3)
 
 
-@cache
-def entropy(p, *variables):
-    masses = Counter()
-    for mass, *values in zip(p, *variables, strict=True):
-        masses[tuple(values)] += mass
-    return -sum(mass * log2(mass) for mass in masses.values() if mass)
-
-
-def binary_entropy(q):
-    return entropy((q, max(0, 1 - q)), (0, 1))
-
-
-def information(p, a, b):
-    return entropy(p, a) + entropy(p, b) - entropy(p, a, b)
-
-
-def error(p, guess, truth):
-    return sum(mass for mass, a, b in zip(p, guess, truth, strict=True) if a != b)
-
-
-@cache
-def least_error(p, shown, truth):
-    """Of any function of `shown`: the best one guesses the likeliest truth."""
-    masses = Counter()
-    for mass, *both in zip(p, shown, truth, strict=True):
-        masses[tuple(both)] += mass
-    return max(0, 1 - sum(max(masses[value, t] for t in truth) for value in set(shown)))
-
-
-@cache
-def variables(points):
-    """Every random variable, up to the names of its values."""
-    return [
-        v
-        for v in product(range(points), repeat=points)
-        if all(v[i] <= max(v[:i], default=-1) + 1 for i in range(points))
-    ]
-
-
-def binary(points):
-    return list(product((0, 1), repeat=points))
-
-
-def joined(*parts):
-    return tuple(zip(*parts, strict=True))
-
-
-def completeness(p, g, h, epsilon):
-    """Definition 5: the largest alpha."""
-    return min(least_error(p, rest, h) for rest in variables(len(p)) if information(p, g, rest) <= epsilon + SLACK)
-
-
-def intersections(p, g1, g2, epsilon):
-    """Definition 6: every (e1, u, e2)."""
-
-    def completing(g, u, other):
-        whole = (e for e in variables(len(p)) if abs(entropy(p, e, u) - entropy(p, g)) < SLACK)
-        parts = (e for e in whole if abs(entropy(p, e, u, g) - entropy(p, g)) < SLACK)
-        return [e for e in parts if information(p, e, other) <= epsilon + SLACK]
-
-    for u in variables(len(p)):
-        yield from ((e1, u, e2) for e1, e2 in product(completing(g1, u, g2), completing(g2, u, g1)))
-
-
-def modulus(given, values, epsilon):
-    """Definitions 1 and 2: the least beta or gamma."""
-    pairs = product(range(len(given)), repeat=2)
-    return max(abs(values[a] - values[b]) for a, b in pairs if abs(given[a] - given[b]) <= epsilon + SLACK)
+def audited_constant(layer):
+    """fpray's Lipschitz bound for a network that takes `LINE` where `layer` does, with a kink at the middle point."""
+    net = nn.Sequential(nn.Linear(1, 2), nn.ReLU(), nn.Linear(2, 1)).double().requires_grad_(False)
+    net[0].weight.copy_(torch.tensor([[-1], [1]]))
+    net[0].bias.copy_(torch.tensor([1, -1]))
+    slopes = (layer[0] - layer[1], (layer[3] - layer[1]) / 2)
+    net[2].weight.copy_(torch.tensor([slopes]))
+    net[2].bias.fill_(layer[1])
+    x = torch.tensor(LINE, dtype=torch.float64)[:, None]
+    assert net(x).flatten().tolist() == list(layer.values())
+    (stretch,) = lipschitz.between(net, x, [INPUT, LOGITS])
+    # The norm of a matrix with one row or one column is that vector's length.
+    assert stretch["lipschitz"] == pytest.approx(hypot(-1, 1) * hypot(*slopes))
+    return stretch["lipschitz"]
 
 
 def test_theorems_1_and_2_hold_and_can_be_tight():
-    line, tight = (0, 1, 3), Counter()
-    for f, g, images in product(product(line, repeat=3), repeat=3):
-        layer = dict(zip(line, images, strict=True))
-        constant = max(abs(layer[a] - layer[b]) / abs(a - b) for a, b in combinations(line, 2))
-        deeper = [layer[value] for value in f]
-        for epsilon in (1, 2):
-            one = modulus(g, deeper, epsilon), constant * modulus(g, f, epsilon)
-            two = modulus(f, g, epsilon), modulus(deeper, g, constant * epsilon)
-            assert one[0] <= one[1] + SLACK and two[0] <= two[1]
-            tight.update({1: one[0] == one[1] > 0, 2: two[0] == two[1] > 0})
+    tight = Counter()
+    functions = list(product(LINE, repeat=3))
+    for images in functions:
+        layer = dict(zip(LINE, images, strict=True))
+        constant = max(abs(layer[a] - layer[b]) / abs(a - b) for a, b in combinations(LINE, 2))
+        bound = audited_constant(layer)
+        assert constant <= bound
+
+        for f, g, epsilon in product(functions, functions, (1, 2)):
+            deeper = tuple(layer[value] for value in f)
+            beta = audited.beta(g, f, epsilon)
+            deeper_beta = audited.beta(g, deeper, epsilon)
+            assert (beta, deeper_beta) == (modulus(g, f, epsilon), modulus(g, deeper, epsilon))
+            assert deeper_beta <= constant * beta + SLACK
+
+            gamma = audited.gamma(g, f, epsilon)
+            deeper_gamma = audited.gamma(g, deeper, constant * epsilon)
+            assert (gamma, deeper_gamma) == (modulus(f, g, epsilon), modulus(deeper, g, constant * epsilon))
+            assert gamma <= deeper_gamma <= audited.gamma(g, deeper, bound * epsilon)
+
+            tight.update({1: deeper_beta == constant * beta > 0, 2: gamma == deeper_gamma > 0})
     assert tight[1] and tight[2]
 
 
-def test_theorem_3_holds_within_a_class_and_fails_across_a_boundary():
-    # f(x) = x and c(u) = (sin u, 1), with m = (1, 0) and (-1, 0): all is smooth, and |p| is at least 1.
-    for step in (0.1, 0.01, 0.001):
-        x = (np.arange(-200, 200) + 0.5) * step / 2
-        h = np.sign(np.sin(x))
-        g = h * np.cos(x)
-        # The Jacobian of f is constant, so epsilon1 is 0.
-        epsilon0, change, same = abs(x - x[:, None]), abs(g - g[:, None]), h == h[:, None]
-        assert (change[same] <= epsilon0[same] + SLACK).all()
-        assert change[~same & (epsilon0 < step)].max() > 1.99
-        # Step 12 would keep the two logits |m1 - m2| = 2 apart.
-        assert abs(2 * np.sin(x)).min() < step
+class Sine(nn.Module):
+    """f(x) = x and c(u) = (sin u, 1), with m = (1, 0) and (-1, 0): all is smooth, and |p| is at least 1."""
+
+    def forward(self, x):
+        return torch.cat([x.sin(), -x.sin()], 1)
 
 
-def theorem4_alpha(cases):
-    """From the macro that users get, for rows of (p, epsilon0, epsilon)."""
-    connection = duckdb.connect(config={"autoinstall_known_extensions": False})
-    connection.execute((ANALYSIS / "_macros.sql").read_text())
-    connection.register("cases", pa.table(dict(zip("abc", np.array(cases, float).T, strict=True))))
-    return [alpha for (alpha,) in connection.sql("SELECT theorem4_alpha(a, b, c) FROM cases").fetchall()]
+@pytest.mark.parametrize("step", [0.1, 0.01, 0.001])
+def test_theorem_3_holds_within_a_class_and_fails_across_a_boundary(step):
+    x = (np.arange(-200, 200) + 0.5) * step / 2
+    h = np.sign(np.sin(x))
+    g = h * np.cos(x)
+    every_pair = audited.all_pairs(len(x))
+    first, second = every_pair.T
+    # The Jacobian of f is constant, so epsilon1 is 0.
+    epsilon0 = abs(x[first] - x[second])
+    change = abs(g[first] - g[second])
+    same = h[first] == h[second]
+    assert (change[same] <= epsilon0[same] + SLACK).all()
+    assert change[~same & (epsilon0 < step)].max() > 1.99
+    # Step 12 would keep the two logits |m1 - m2| = 2 apart.
+    assert abs(2 * np.sin(x)).min() < step
+
+    system = first_system(Sine(), x[:, None], {"name": "random"}, range(len(x)), dtype="float64")
+    model = system.explainer.model
+    layer = Layer(INPUT, width=1, directions=1)
+    gradient = pairs.distances(model.gradients(system.cut.x, system.target).flatten(1), every_pair)
+    f = pairs.distances(layer.activations(model, system.cut.x), every_pair)
+    jacobian = pairs.distances(layer.jacobians(model, system.cut.x, seed=0), every_pair)
+    slopes = {row.same_class: row.slope for row in audited.slope_rows(gradient, f, jacobian, same)}
+    exact = change / epsilon0
+    assert slopes == pytest.approx({True: exact[same].max(), False: exact[~same].max()})
+    assert slopes[True] <= 1 and slopes[False] > 1.99 / step
+
+    second_order = [row for row in audited.curve_rows(gradient, f, jacobian) if row.curve == "second order"]
+    assert {row.epsilon1 for row in second_order} == {0}
+    assert max(row.value for row in second_order if row.epsilon < step) > 1.99
 
 
 def test_theorem_4_holds_with_the_square_and_not_as_printed():
-    cases, errors = [], []
+    cases = []
+    errors = []
     for p in (*ON_FOUR, (0.34, 0.16, 0.16, 0.34), (0.3, 0.2, 0.25, 0.24, 0.01)):
         for h, g, epsilon in product(binary(len(p))[1:-1], variables(len(p)), (0.001, 0.1, 0.5)):
             cases.append((float(np.dot(p, h)), least_error(p, g, h), epsilon))
             errors.append(completeness(p, g, h, epsilon))
-    spoken = [(alpha, least) for alpha, least in zip(theorem4_alpha(cases), errors, strict=True) if alpha is not None]
+    alphas = audited.theorem4_alpha(cases)
+    spoken = [(alpha, least) for alpha, least in zip(alphas, errors, strict=True) if alpha is not None]
     assert len(spoken) > 1000
     assert all(least >= alpha for alpha, least in spoken)
     assert any(least < sqrt(alpha) for alpha, least in spoken)
 
 
 def test_theorem_4s_printed_alpha_is_the_root_of_what_solves_its_inequality():
-    p, h, flipped = (0.34, 0.16, 0.16, 0.34), (0, 0, 1, 1), (0, 1, 0, 1)
+    p = (0.34, 0.16, 0.16, 0.34)
+    h = A
+    flipped = B  # Under this p it differs from h 32% of the time.
     shared = information(p, h, flipped)
-    balanced, skewed, silent = theorem4_alpha([(0.5, 0, shared), (0.1, 0.01, 0.05), (0.1, 0.06, 0)])
+    balanced, skewed, silent = audited.theorem4_alpha([(0.5, 0, shared), (0.1, 0.01, 0.05), (0.1, 0.06, 0)])
     assert (shared, sqrt(balanced)) == pytest.approx((0.096, 0.379), abs=1e-3)
     assert balanced < error(p, flipped, h) < sqrt(balanced)
     assert (1 - skewed) * binary_entropy(0.1) - 2 * sqrt(skewed) == pytest.approx(0.05 + 2 * sqrt(0.01))
     assert silent is None
 
+    assert Bits(p, [h, flipped]).information(h, flipped) == pytest.approx(0.096, abs=BIAS)
+    assert balanced < probe_error(p, flipped, h) < sqrt(balanced)
+
 
 def test_theorem_5_fails_where_the_class_is_an_exclusive_or():
-    # Two independent bits, of which a is 1 for 40%.
-    p, a, b, h = (0.3, 0.3, 0.2, 0.2), (0, 0, 1, 1), (0, 1, 0, 1), (0, 1, 1, 0)
-    g1, g2, epsilon, epsilon0 = joined(a, b), b, 0.01, 1e-4
-    assert [u for _, u, _ in intersections(p, g1, g2, epsilon)] == [b]
+    p = (0.3, 0.3, 0.2, 0.2)  # A and B are independent, and A is 1 for 40%.
+    h = A_XOR_B
+    g1 = joined(A, B)
+    g2 = B
+    epsilon = 0.01
+    epsilon0 = 1e-4
+    assert [u for _, u, _ in intersections(p, g1, g2, epsilon)] == [B]
     assert least_error(p, g1, h) <= epsilon0
     alpha = completeness(p, g2, h, epsilon)
     promised = 1 - 2 ** (-epsilon0 - 2 * sqrt(epsilon0) - entropy(p, h)) / (1 - alpha)
-    assert (alpha, promised, least_error(p, b, h)) == pytest.approx((0.5, 0.014, 0.4), abs=1e-3)
+    assert (alpha, promised, least_error(p, B, h)) == pytest.approx((0.5, 0.014, 0.4), abs=1e-3)
     # Step 23.
-    assert information(p, g1, h) > information(p, a, h) + information(p, b, h) + 0.9
+    assert information(p, g1, h) > information(p, A, h) + information(p, B, h) + 0.9
+
+    assert probe_error(p, g1, h) <= epsilon0
+    assert probe_error(p, B, h) == pytest.approx(0.4)
+    bits = bits_of_all_variables(p)
+    assert bits.information(g1, h) > bits.information(A, h) + bits.information(B, h) + 0.9
 
 
 @pytest.mark.parametrize(("p", "epsilon"), [(ON_FOUR[0], 0), (ON_FOUR[1], 0.05), (ON_FOUR[3], 0.3)])
 def test_lemma_1_and_the_first_half_of_lemma_6_hold(p, epsilon):
-    unions = 0
+    bits = bits_of_all_variables(p)
+    n_unions = 0
     for g1, g2 in product(variables(4), repeat=2):
-        found = list(intersections(p, g1, g2, epsilon))
-        for one, other in product({u for _, u, _ in found}, repeat=2):
+        ways = list(intersections(p, g1, g2, epsilon))
+        for one, other in product({u for _, u, _ in ways}, repeat=2):
             assert least_error(p, one, other) <= 1 - 2**-epsilon + SLACK
-        for union, h in product({joined(*parts) for parts in found}, binary(4)[1:8]):
+            # That follows from this, by Lemma 5.
+            assert bits.entropy(other) - bits.information(one, other) <= epsilon + 2 * BIAS
+
+        unions = {joined(*parts) for parts in ways}
+        for union, h in product(unions, binary(4)[1:8]):
             assert least_error(p, union, h) <= least_error(p, g1, h) + SLACK
             assert completeness(p, union, h, 0.1) >= completeness(p, g1, h, 0.1) - SLACK
-            unions += 1
-    assert unions > 100
+            assert bits.information(union, h) >= bits.information(g1, h) - 2 * BIAS
+            n_unions += 1
+        for union in unions:  # Probes are slow, so they get just one h.
+            assert probe_error(p, union, A_XOR_B) <= probe_error(p, g1, A_XOR_B) + SLACK
+    assert n_unions > 100
 
 
 def test_the_second_half_of_lemma_6_fails():
-    p, a, b, either = ON_FOUR[0], (0, 0, 1, 1), (0, 1, 0, 1), (0, 1, 1, 0)
-    assert {e1 for e1, _, _ in intersections(p, joined(a, b), b, 0)} == {a, either}
-    assert least_error(p, a, either) == 0.5  # The lemma says 0.
+    p = ON_FOUR[0]
+    assert {e1 for e1, _, _ in intersections(p, joined(A, B), B, 0)} == {A, A_XOR_B}
+    assert least_error(p, A, A_XOR_B) == 0.5  # The lemma says 0.
+    assert probe_error(p, A, A_XOR_B) == 0.5
+    assert bits_of_all_variables(p).information(A, A_XOR_B) == 0
 
 
 def test_lemma_2_holds_for_two_values_and_fails_for_six():
     for p, x, y in product(ON_FOUR, binary(4), variables(4)):
+        bits = bits_of_all_variables(p)
         q = 1 - least_error(p, y, x)
         assert information(p, x, y) >= q * entropy(p, x) - binary_entropy(q) - SLACK
-    p, x, y = (0.5, 0.1, 0.1, 0.1, 0.1, 0.1), tuple(range(6)), (0,) * 6
+        assert bits.information(x, y) >= q * bits.entropy(x) - audited.binary_entropy(q) - 2 * BIAS
+
+    p = (0.5, 0.1, 0.1, 0.1, 0.1, 0.1)
+    x = (0, 1, 2, 3, 4, 5)
+    y = (0, 0, 0, 0, 0, 0)
     q = 1 - least_error(p, y, x)
-    assert q == 0.5 and information(p, x, y) < q * entropy(p, x) - binary_entropy(q) - 0.08
+    assert q == 0.5 == 1 - probe_error(p, y, x)
+    assert information(p, x, y) < q * entropy(p, x) - binary_entropy(q) - 0.08
+    bits = Bits(p, [x, y])
+    assert bits.information(x, y) < q * bits.entropy(x) - audited.binary_entropy(q) - 0.08
 
 
-def test_lemmas_3_4_and_5_hold():
+def test_lemma_3_holds():
     for p, x, y, z in product(ON_FOUR, variables(4), binary(4), binary(4)):
-        assert abs(information(p, x, y) - information(p, x, z)) <= binary_entropy(error(p, y, z)) + SLACK
+        bits = bits_of_all_variables(p)
+        differing = error(p, y, z)
+        assert abs(information(p, x, y) - information(p, x, z)) <= binary_entropy(differing) + SLACK
+        assert abs(bits.information(x, y) - bits.information(x, z)) <= audited.binary_entropy(differing) + 2 * BIAS
+
+
+def test_lemma_4_holds():
     for q in np.linspace(0, 1, 201).tolist():
         assert binary_entropy(q) <= 2 * sqrt(q * (1 - q)) + SLACK
+        assert audited.binary_entropy(q) <= 2 * sqrt(q * (1 - q)) + SLACK
+
+
+def test_lemma_5_holds():
     for p, x, y in product(ON_FOUR, variables(4), variables(4)):
+        bits = bits_of_all_variables(p)
         assert least_error(p, y, x) <= 1 - 2 ** (information(p, x, y) - entropy(p, x)) + SLACK
+        assert least_error(p, y, x) <= 1 - 2 ** (bits.information(x, y) - bits.entropy(x) - 2 * BIAS)
 
 
 def test_sets_of_features_meet_definition_6_only_if_they_are_fixed_and_the_features_independent():
     points = binary(3)
     a, b, c = zip(*points, strict=True)
     independent = tuple(prod(0.3 if bit else 0.7 for bit in point) for point in points)
-    copied = tuple(0.25 * (point[0] == point[2]) for point in points)
+    copied = tuple(0.25 if point[0] == point[2] else 0 for point in points)
+
     # The masks {a, b} and {b, c} leave e1 = a, u = b and e2 = c.
-    assert max(information(independent, a, joined(b, c)), information(independent, c, joined(a, b))) < SLACK
-    assert information(copied, a, joined(b, c)) == pytest.approx(1)
+    g1 = joined(a, b)
+    g2 = joined(b, c)
+    assert max(information(independent, a, g2), information(independent, c, g1)) < SLACK
+    assert information(copied, a, g2) == pytest.approx(1)
+    bits = Bits(independent, [a, c, g1, g2])
+    assert max(bits.information(a, g2), bits.information(c, g1)) < SLACK
+    assert Bits(copied, [a, g2]).information(a, g2) == pytest.approx(1, abs=BIAS)
+
     # One mask keeps b if a is 0, and the other always. Their union is just b, and has lost what the first told of a.
     first = tuple(None if bit else value for bit, value in zip(a, b, strict=True))
-    assert least_error(independent, first, a) < SLACK and least_error(independent, b, a) == pytest.approx(0.3)
+    for error_of in (least_error, probe_error):
+        assert error_of(independent, first, a) < SLACK
+        assert error_of(independent, b, a) == pytest.approx(0.3)
