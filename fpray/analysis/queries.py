@@ -12,7 +12,7 @@ from pathlib import Path
 
 from fpray.core.errors import JobError, nearest
 from fpray.families import all_families
-from fpray.families.drawing import literal
+from fpray.families.picturing import literal
 
 GENERAL = files(__package__)
 VIEWS = "_views"

@@ -6,7 +6,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from fpray.core.work import Record
-from fpray.families import drawing
+from fpray.families import picturing
 from fpray.families.pictures import Figure, StoredTrace
 from fpray.recursion.loop import Outcome
 from fpray.report.views import Views, pictures_of
@@ -34,7 +34,7 @@ class Example(NamedTuple):
         if class_column:
             return self.trace.get(class_column) or "no class"
         number = self.trace["prediction"] if self.trace["label"] is None else self.trace["label"]
-        return drawing.class_name(self.experiment, number)
+        return picturing.class_name(self.experiment, number)
 
 
 def verdict(trace: Record) -> str:
@@ -70,7 +70,7 @@ SELECT experiment, input_id FROM (
     row_number() OVER (PARTITION BY experiment, outcome, certified, class ORDER BY kept, input_id) AS in_class
   FROM (
     SELECT experiment, input_id, outcome, certified, {its_class} AS class
-    FROM traces WHERE {drawing.of_experiments(*experiments)}
+    FROM traces WHERE {picturing.of_experiments(*experiments)}
   )
   LEFT JOIN (SELECT experiment, input_id, true AS kept FROM {with_images}) USING (experiment, input_id)
 )
@@ -92,7 +92,7 @@ def of_inputs(views: Views, experiment: Record, ids: Sequence[int], full_size: b
     """An example for each of these inputs that the experiment has a trace of."""
     if not ids:
         return
-    chosen = drawing.of_inputs(experiment, ids)
+    chosen = picturing.of_inputs(experiment, ids)
     samples = {}
     if views.has_samples:
         samples = {sample["input_id"]: sample for sample in views.query(f"FROM samples WHERE {chosen}")}
@@ -104,5 +104,5 @@ def of_inputs(views: Views, experiment: Record, ids: Sequence[int], full_size: b
         input_id = trace["input_id"]
         stored = StoredTrace(experiment, trace, steps[input_id], samples.get(input_id), full_size)
         figures = pictures_of(experiment).example(views, stored) if stored.steps else []
-        sql = f"FROM steps WHERE {drawing.of_inputs(experiment, [input_id])} ORDER BY step"
+        sql = f"FROM steps WHERE {picturing.of_inputs(experiment, [input_id])} ORDER BY step"
         yield Example(experiment, trace, [figure._replace(sql=sql) for figure in figures])

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from fpray.core.work import Record
-from fpray.families.drawing import of_experiments, series
 from fpray.families.pictures import Bars, Figure, Lines, Panel
+from fpray.families.picturing import of_experiments, series
 from fpray.report.views import Views, pictures_of
 
 EXPERIMENTS_PER_CHART = 6

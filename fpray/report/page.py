@@ -11,7 +11,7 @@ from markupsafe import Markup
 from fpray.core.errors import JobError
 from fpray.core.work import Record
 from fpray.families.pictures import Figure, Listing, Strips
-from fpray.report import examples, overview, sheets
+from fpray.report import examples, headline, overview, sheets
 from fpray.report.examples import Example
 from fpray.report.templates import MOST_ROWS, ExperimentDetails, WholeRun, example_html, figure_html, page_html
 from fpray.report.views import Views
@@ -30,8 +30,8 @@ def page(views: Views) -> str:
     """The report of a run, as HTML."""
     has_errors = bool(views.query("errors"))
     report = WholeRun(
-        finding=overview.finding(views),
-        caveat=overview.caveat(views),
+        finding=headline.finding(views),
+        caveat=headline.caveat(views),
         progress=_progress(views.experiments),
         summary=figure_html(overview.summary(views)),
         figures=_within(FIGURE_BYTES, map(figure_html, overview.figures(views))),

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from fpray.core.global_seeds import seeded
 from fpray.core.rows import Mask
 from fpray.core.seeds import derive
 from fpray.families.features.explainers.base import Explainer
+from fpray.families.features.explainers.settings import Explaining
 from fpray.families.features.observer import Observer, trace_row
 from fpray.families.features.rows import FeatureStep, FeatureTrace
 from fpray.families.features.system import Masking, overlap
@@ -121,7 +122,7 @@ def reseed(real: RealTraces) -> list[ControlRow]:
     return [control for control, _ in rows]
 
 
-def random_weights(real: RealTraces, untrained_explainer: Explainer[Any]) -> list[ControlRow]:
+def random_weights(real: RealTraces, untrained_explainer: Explainer[Explaining]) -> list[ControlRow]:
     """Explain an untrained copy of the model. Met if the real one certifies that trace all the same."""
     starts = [trace.path[0] for trace in real.traces]
     untrained_system = replace(real.system, explainer=untrained_explainer)

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from fpray.core.work import Record
-from fpray.families.drawing import class_name, film, joined, of_experiments, of_inputs
 from fpray.families.features.audit.pictures import audit_figures
 from fpray.families.pictures import Figure, Frame, Pictures, Piece, Queries, StoredTrace, Strip, Strips
+from fpray.families.picturing import class_name, film, joined, of_experiments, of_inputs
 from fpray.inputs.cutting import IMAGE_FEATURES
 from fpray.inputs.image.patches import patch_numbers
 from fpray.inputs.image.tinting import tinted_png

@@ -12,6 +12,7 @@ from fpray.core.rows import Mask, Numbers
 from fpray.core.seeds import derive
 from fpray.core.work import Failure
 from fpray.families.features.explainers.base import Explainer, Query
+from fpray.families.features.explainers.settings import Explaining
 from fpray.families.features.keep import keep
 from fpray.inputs.cut import Cut
 from fpray.recursion.loop import System
@@ -37,7 +38,7 @@ def overlap(mask: Mask, other: Mask) -> float:
 class Masking(System[Mask]):
     """A batch of inputs under one explainer. A state is a mask, and a row is an input's position in the batch."""
 
-    explainer: Explainer[Any]
+    explainer: Explainer[Explaining]
     subjects: Sequence[Subject]
     cut: Cut
     target: Tensor

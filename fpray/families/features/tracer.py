@@ -14,6 +14,7 @@ from fpray.families.features.checks import run_checks
 from fpray.families.features.controls import RealTraces
 from fpray.families.features.explainers.base import Explainer, Given
 from fpray.families.features.explainers.registry import build
+from fpray.families.features.explainers.settings import Explaining
 from fpray.families.features.observer import Observer, trace_row
 from fpray.families.features.rows import FeatureSample, FeatureStep, FeatureTrace
 from fpray.families.features.settings import ControlName, FeaturesJob
@@ -53,10 +54,10 @@ class FeatureTracer:
         self.observer = Observer(self.model, self.properties)
 
     @cached_property
-    def untrained_explainer(self) -> Explainer[Any]:
+    def untrained_explainer(self) -> Explainer[Explaining]:
         return self._explainer_of(controls.untrained(self.model, self.job.seed))
 
-    def _explainer_of(self, model: Classifier) -> Explainer[Any]:
+    def _explainer_of(self, model: Classifier) -> Explainer[Explaining]:
         backgrounds = {size: model.cut(inputs, self.cutting).x for size, inputs in self.backgrounds.items()}
         return build(model, self.job.explainer, Given(backgrounds, self.functions))
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from fpray.core.work import Record
-from fpray.families.drawing import class_name, film, of_experiments
 from fpray.families.pictures import Figure, Frame, Graph, Pictures, Queries, StoredTrace, Strip, Strips
+from fpray.families.picturing import class_name, film, of_experiments
 
 MOST_NODES = 200
 

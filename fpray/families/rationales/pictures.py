@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from fpray.core.work import Record
-from fpray.families.drawing import changes, film
 from fpray.families.pictures import Figure, Frame, Pictures, Queries, StoredTrace
+from fpray.families.picturing import changes, film
 
 
 def example(queries: Queries, stored: StoredTrace) -> Iterator[Figure]:

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from fpray.core.printable import printable
 from fpray.core.work import Record
-from fpray.families.drawing import film, of_experiments, series
 from fpray.families.pictures import Figure, Frame, Lines, Panel, Pictures, Queries, StoredTrace
+from fpray.families.picturing import film, of_experiments, series
 
 OVERLAP_NAMES = {"jaccard_previous": "with the step before", "jaccard_first": "with step 1"}
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from fpray.core.work import Record
-from fpray.families.drawing import of_experiments, series
 from fpray.families.pictures import Figure, Lines, Panel, Queries
+from fpray.families.picturing import of_experiments, series
 
 MOST_LAYERS = 7
 EXPLANATION_TITLES = {"first": "first explanation", "final": "fixed point"}
