@@ -5,39 +5,52 @@ import re
 import time
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from fpray.core.errors import JobError, RunError
 
+if TYPE_CHECKING:
+    from pyarrow.fs import FileInfo, FileSystem
+
+VALID_URI = re.compile(r"(s3|gs)://[^/@:?]+(/.*)?")
 PATIENCE_SECONDS = 600.0
 """How long a run waits for a store that has stopped answering."""
+FIRST_PAUSE_SECONDS = 0.5
+LONGEST_PAUSE_SECONDS = 15
+LONGEST_SILENT_PAUSE_SECONDS = 4
+"""A failure that passes quickly is not worth a warning."""
+
 T = TypeVar("T")
 
 
 def is_uri(location: object) -> bool:
-    if "://" not in (text := str(location)):
+    """Whether a location is in object storage, and not a path. A URI of any other kind is refused."""
+    text = str(location)
+    if "://" not in text:
         return False
-    if not re.fullmatch(r"(s3|gs)://[^/@:?]+(/.*)?", text):
+    if not VALID_URI.fullmatch(text):
         # Not echoed: it may hold a password, which would also end up in the run's settings.
         raise JobError("A URI must be s3://BUCKET/PATH or gs://BUCKET/PATH, with credentials in the environment.")
     return True
 
 
-def resolve(uri: str) -> tuple[Any, str]:
-    """The file system, and the path within it."""
+def resolve(uri: str) -> tuple["FileSystem", str]:
+    """A URI's file system, and its path within that, which starts with the bucket."""
     scheme, path = uri.rstrip("/").split("://", 1)
-    return _file_system(f"{scheme}://{path.split('/')[0]}"), path
+    bucket = path.split("/")[0]
+    return _file_system(f"{scheme}://{bucket}"), path
 
 
 @cache
-def _file_system(bucket: str) -> Any:
+def _file_system(bucket_uri: str) -> "FileSystem":
     from pyarrow.fs import FileSystem
 
-    return patiently(lambda: FileSystem.from_uri(bucket)[0], bucket, 0)
+    system, _ = patiently(lambda: FileSystem.from_uri(bucket_uri), bucket_uri, seconds=0)
+    return system
 
 
-def listing(uri: str, recursive: bool) -> list[Any]:
-    """pyarrow's `FileInfo` of everything under a prefix."""
+def listing(uri: str, recursive: bool) -> list["FileInfo"]:
+    """Everything under a prefix. The list is empty if there is no such prefix."""
     from pyarrow.fs import FileSelector
 
     system, path = resolve(uri)
@@ -45,15 +58,16 @@ def listing(uri: str, recursive: bool) -> list[Any]:
 
 
 def patiently(action: Callable[[], T], uri: str, seconds: float) -> T:
-    """Try for so long, as stores do fail for a while."""
-    deadline, pause = time.monotonic() + seconds, 0.5
+    """Try an action for this long, and at least once, as stores do fail for a while. `uri` is for the messages."""
+    deadline = time.monotonic() + seconds
+    pause = FIRST_PAUSE_SECONDS
     while True:
         try:
             return action()
         except OSError as error:
             if time.monotonic() + pause > deadline:
                 raise RunError(f"{uri} can't be reached or used: {error}") from error
-            if pause > 4:
+            if pause > LONGEST_SILENT_PAUSE_SECONDS:
                 logging.getLogger("fpray").warning("%s is failing, and will be tried again: %s", uri, error)
             time.sleep(pause)
-            pause = min(2 * pause, 15)
+            pause = min(2 * pause, LONGEST_PAUSE_SECONDS)

@@ -1,21 +1,30 @@
-"""The files of a run, by their names within it, on this machine's disk."""
+"""The files of a run, by their names within it: what any folder offers, and a folder on this machine's disk."""
 
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
 
 from fpray.core.errors import JobError, RunError
 
-LOCK, UNFINISHED = ".lock", ".unfinished"
+if TYPE_CHECKING:
+    from pyarrow.fs import FileSystem
+
+LOCK_FILE = ".lock"
+LOCK_WAIT_SECONDS = 1
+"""A driver waits this long for the lock, as `in_use` holds it for a moment."""
+UNFINISHED_FILE = ".unfinished"
+"""Each file is written under this name, and gets its own once it is whole."""
 
 
 class Folder(ABC):
-    system: Any = None
+    """Where a run or a trained model is kept. Files are named by their paths within it, with forward slashes."""
+
+    system: "FileSystem | None" = None
     """pyarrow's file system, or None for the local one."""
 
     def __init__(self, location: str | os.PathLike[str]) -> None:
@@ -26,35 +35,39 @@ class Folder(ABC):
 
     @abstractmethod
     def path(self, name: str) -> str:
-        """Within `system`."""
+        """The whole path of a file, within `system`."""
 
     @abstractmethod
     def sizes(self, within: str = "") -> dict[str, int]:
-        """What a folder holds, other than hidden files. Empty if it doesn't exist."""
+        """The bytes of each entry of this folder or a subfolder, but for hidden ones. Empty if it doesn't exist."""
 
     @abstractmethod
-    def read(self, name: str) -> bytes | None: ...
+    def read(self, name: str) -> bytes | None:
+        """A file's content, or None if there is no such file."""
 
     @abstractmethod
     def write(self, name: str, content: bytes) -> None:
-        """All or nothing."""
+        """Make or replace a file in one step, so that nobody ever sees a part of it."""
 
     @abstractmethod
-    def delete(self, name: str) -> None: ...
+    def delete(self, name: str) -> None:
+        """Delete a file, if it is there."""
 
     @abstractmethod
     def locked(self) -> AbstractContextManager[None]:
-        """Make the folder, and be its only writer."""
+        """Make the folder, and be its only writer for the length of the block."""
 
     @abstractmethod
     def in_use(self) -> bool:
-        """Is a driver at work on it?"""
+        """Whether a driver is at work on it."""
 
-    def taken(self) -> JobError:
+    def _taken_error(self) -> JobError:
         return JobError(f"--out: another fpray is writing to {self}. Wait for it, or end it.")
 
 
 class LocalFolder(Folder):
+    """A folder on this machine's disk. The system lifts its lock when the holder dies."""
+
     def __init__(self, location: str | os.PathLike[str]) -> None:
         super().__init__(location)
         self.root = Path(location).expanduser().absolute()
@@ -66,8 +79,8 @@ class LocalFolder(Folder):
         folder = self.root / within
         if not folder.is_dir():
             return {}
-        entries = (entry for entry in folder.iterdir() if not entry.name.startswith("."))
-        return {entry.relative_to(self.root).as_posix(): entry.stat().st_size for entry in entries}
+        visible = [entry for entry in folder.iterdir() if not entry.name.startswith(".")]
+        return {entry.relative_to(self.root).as_posix(): entry.stat().st_size for entry in visible}
 
     def read(self, name: str) -> bytes | None:
         try:
@@ -76,7 +89,8 @@ class LocalFolder(Folder):
             return None
 
     def write(self, name: str, content: bytes) -> None:
-        path, unfinished = self.root / name, self.root / UNFINISHED
+        path = self.root / name
+        unfinished = self.root / UNFINISHED_FILE
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with unfinished.open("wb") as stream:
@@ -92,15 +106,14 @@ class LocalFolder(Folder):
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The system lifts the lock when its holder dies."""
-        if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ and "runtime_resources" in self.root.resolve().parts:
+        if self._is_in_a_ray_jobs_upload():
             raise JobError(f"--out: Ray would delete {self} with the job's working folder. Give a URI or a whole path.")
-        lock = FileLock(self.root / LOCK, timeout=1)  # `in_use` holds it for a moment.
+        lock = FileLock(self.root / LOCK_FILE, timeout=LOCK_WAIT_SECONDS)
         try:
             self.root.mkdir(parents=True, exist_ok=True)
             lock.acquire()
         except Timeout:
-            raise self.taken() from None
+            raise self._taken_error() from None
         except OSError as error:
             raise JobError(f"--out: {self} can't be made a folder to write in: {error.strerror}.") from error
         try:
@@ -110,7 +123,14 @@ class LocalFolder(Folder):
 
     def in_use(self) -> bool:
         try:
-            with FileLock(self.root / LOCK, blocking=False):
+            with FileLock(self.root / LOCK_FILE, blocking=False):
                 return False
-        except OSError as error:  # On a disk that can't be written, nobody is writing.
-            return isinstance(error, Timeout)
+        except Timeout:
+            return True
+        except OSError:
+            return False  # On a disk that can't be written, nobody is writing.
+
+    def _is_in_a_ray_jobs_upload(self) -> bool:
+        """`ray job submit` runs its command in a temporary copy of the working folder."""
+        is_ray_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+        return is_ray_job and "runtime_resources" in self.root.resolve().parts
