@@ -1,262 +1,228 @@
-"""Keep the workers busy with a bounded window of shards, and find the input that a failure is due to."""
+"""Keep the workers busy with shards, report what comes back, and carry out the retry policy's decisions."""
 
-import re
 import time
 import uuid
-from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import ray
-from ray.exceptions import NodeDiedError, ObjectLostError, OutOfMemoryError, RayError, RayTaskError
+from ray.actor import ActorHandle
+from ray.exceptions import RayError
 from ray.util.queue import Queue
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from fpray.cluster.capacity import needs_of, room_for
-from fpray.cluster.pools import Crew, Needs, Pool, Tasks
-from fpray.cluster.worker import HUNG, Order, Shards, pack
-from fpray.core.errors import JobError, RunError, describe, out_of_memory
-from fpray.core.work import InputRow, Work
+from fpray.cluster import ray_internals
+from fpray.cluster.capacity import ResourceRequest, alive_nodes, room_for
+from fpray.cluster.diagnosis import cause_of, diagnose
+from fpray.cluster.events import Done, Failed, Progress, Waiting
+from fpray.cluster.pools import ActorPool, TaskPool, TaskRef, WorkerPool
+from fpray.cluster.reader import ReaderActor
+from fpray.cluster.retry import MAX_ATTEMPTS, Blame, Defer, Incident, Retry, RetryPolicy, Stop
+from fpray.cluster.shards import ActiveWork, Shard, ShardQueue
+from fpray.cluster.waiting import ResourceWait
+from fpray.cluster.worker import TaskContext
+from fpray.core.errors import RunError
+from fpray.core.work import Work
 
-ATTEMPTS = 3
-"""For a single input. A larger shard is tried twice whole, and then by halves."""
-FIRST_TIMEOUT = 4 * 3600
-HOPELESS = 4
-"""Inputs of one unit that fail in a row, with none succeeding, before the fault is taken to be the job's."""
-
-
-class Done(NamedTuple):
-    key: str
-    ids: range
-    result: Any
-    ran_on: dict[str, Any]
-
-
-class Failed(NamedTuple):
-    """One input that its worker did not survive, or raised an exception on, in every attempt."""
-
-    key: str
-    row: InputRow
-    cause: str
+SPARE_SHARDS = 2
+"""The shards that are read ahead, beyond one for each that is running."""
+OVERBOOKING = 2
+"""On a cluster, this many times the workers that there is room for are asked for, and one more."""
+WITHOUT_LIMIT = -1
+TASK_WAIT_SECONDS = 0.2
+IDLE_SECONDS = 0.05
+RECOUNT_SECONDS = 1
+"""How often the cluster's nodes are counted."""
 
 
-class Progress(NamedTuple):
-    key: str
-    share: float
+class RunningShard(NamedTuple):
+    """A shard that has been handed to Ray, and when."""
 
-
-class Waiting(NamedTuple):
-    message: str
-
-
-@dataclass
-class Unit:
-    """Work, with its parcels in the object store for as long as any of its shards is in hand."""
-
-    work: Work
-    reader: Any
-    load: Any
-    start: Any
-    needs: Needs
-    slowest: float | None = None
-    """The seconds that its slowest shard took, once one has succeeded."""
-    doubts: list[Failed] = field(default_factory=list)
-    """Failures before its first success: the inputs' fault, or the job's?"""
-
-    @property
-    def timeout(self) -> float | None:
-        usual = FIRST_TIMEOUT if self.slowest is None else max(600, 20 * self.slowest)
-        return None if not self.work.splittable else self.work.resources.timeout or usual
-
-
-@dataclass(frozen=True)
-class Shard:
-    unit: Unit
-    ids: range
-    rows: Any
-    attempt: float = 1
-    started: float = 0
-    timeout: float | None = None
+    shard: Shard
+    submitted_at: float
 
 
 class Scheduler:
+    """Runs units of work on the Ray that this process is connected to, on at most `workers` workers at a time."""
+
     def __init__(self, workers: int | None, embedded: bool) -> None:
-        self.workers, self.embedded = workers, embedded
-        self.here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        reader = ray.remote(Shards).options(
-            num_cpus=0, max_restarts=-1, max_task_retries=ATTEMPTS, scheduling_strategy=self.here
-        )
-        self.reader: Any = reader.remote()
+        self.workers = workers
+        self.embedded = embedded
         # A cluster can outlive a run, and its workers must not take an earlier run's model for this one's.
-        self.nonce = uuid.uuid4().hex
-        self.mail: Queue | None = None
-        self.ready: deque[Shard] = deque()
-        self.running: dict[Any, Shard] = {}
-        self.unproven: dict[str, Unit] = {}
-        self.room: dict[Needs, int] = {}
-        self.fed = self.complained = time.monotonic()
-        self.begun = self.embedded
-        self.crew: Crew
+        self.key_prefix = uuid.uuid4().hex
+        self.reader = _start_reader()
+        self.progress_queue: Queue | None = None
+
+        self.pool: WorkerPool
+        self.queue: ShardQueue
+        self.running: dict[TaskRef, RunningShard] = {}
+        self.with_suspects: dict[str, RetryPolicy] = {}
+        """The policies that have deferred the blame for some input, by the key of their work."""
+
+        self.room: dict[ResourceRequest, int] = {}
+        self.counted_at = time.monotonic()
+        self.wait = ResourceWait(time.monotonic())
+        self.begun = embedded
+        """Whether any worker has got a place. On a cluster, there may be room that another job holds."""
 
     def execute(self, works: Sequence[Work]) -> Iterator[Done | Failed | Progress | Waiting | None]:
-        """Every input once, in `Done` or `Failed`. None, now and then, lets the caller do its own chores."""
-        self.crew = Pool() if works[0].program.pooled else Tasks()
-        shards, counted = self._shards(works), time.monotonic()
+        """Run the work, and report every input once, in a `Done` or a `Failed`.
+
+        A None comes several times a second, so that the caller can do its own chores.
+        """
+        self.pool = ActorPool() if works[0].program.pooled else TaskPool()
+        self.queue = ShardQueue(works, self.reader, self.embedded)
+        self.counted_at = time.monotonic()
+        if self.progress_queue is None and not all(work.splittable for work in works):
+            self.progress_queue = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": _on_this_node()})
         try:
-            while self._submit(shards):
-                if not self.running:
-                    time.sleep(0.05)
-                for reference in ray.wait(list(self.running), timeout=0.2)[0] if self.running else ():
-                    events = self._collect(reference, self.running.pop(reference))
-                    self._submit(shards)
+            self._submit_shards()
+            while self.running or self.queue.ready:
+                for task in self._wait_for_tasks():
+                    events = self._collect(task)
+                    self._submit_shards()  # First, so that no worker is idle while the caller handles the events.
                     yield from events
-                yield from self.mail.get_nowait_batch(self.mail.size()) if self.mail is not None else ()
+                yield from self._progress_reports()
                 yield None
-                if time.monotonic() - counted > 1:
-                    self.room, counted = {}, time.monotonic()
-                    yield from self._starving()
-            for unit in self.unproven.values():
-                yield from unit.doubts
+                yield from self._check_resources()
+                self._submit_shards()
+            # Too few inputs have failed to show that the job is at fault, so they take the blame after all.
+            for policy in self.with_suspects.values():
+                yield from policy.suspects
         finally:
-            self.crew.release(busy_too=True)
+            self.pool.shut_down()
 
-    def _shards(self, works: Sequence[Work]) -> Iterator[Shard]:
-        """First an empty shard of all untried work, so that a fault in the last comes out before the first runs."""
-        trials = [(work, [range(0)]) for work in works if work.program.untried and len(works) > 1]
-        model_key = load = None
-        for work, ranges in chain(reversed(trials), ((work, work.shards) for work in works)):
-            if work.program.model_key != model_key:
-                model_key, load = work.program.model_key, pack(work.program.load)
-            if not work.splittable and self.mail is None:
-                self.mail = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": self.here})
-            unit = Unit(work, pack(work.reader), load, pack(work.program.start), needs_of(work, self.embedded))
-            for ids in ranges:
-                yield self._read(unit, ids)
-
-    def _read(self, unit: Unit, ids: range, attempt: int = 1) -> Shard:
-        return Shard(unit, ids, self.reader.read.remote(unit.work.key, unit.reader, ids), attempt)
-
-    def _submit(self, shards: Iterator[Shard]) -> bool:
-        """Fill the free workers, read ahead for the next ones, and say whether anything is left."""
+    def _submit_shards(self) -> None:
+        """Fill the free workers, and read ahead for the next ones."""
+        ready = self.queue.ready
         while True:
-            self.ready.extend(islice(shards, max(0, len(self.running) + 2 - len(self.ready))))
-            if not self.ready:
-                self.crew.release()
-                return bool(self.running)
-            shard = self.ready[0]
-            unit, work = shard.unit, shard.unit.work
-            on_trial = shard.ids and not all(other.ids for other in self.running.values())
-            if not self.crew.has_room(unit.needs, self._most(unit), len(self.ready)) or on_trial:
-                return True
-            report = partial(_post, self.mail, work.key) if not work.splittable else None
-            keys = (self.nonce + work.key, self.nonce + work.program.model_key)
-            order = Order(*keys, unit.needs.num_cpus, report, self.reader, unit.timeout)
-            reference = self.crew.start(unit.needs, order, unit.load, unit.start, shard.rows)
-            self.running[reference] = replace(self.ready.popleft(), started=time.monotonic(), timeout=order.timeout)
+            self.queue.read_ahead(len(self.running) + SPARE_SHARDS)
+            if not ready:
+                self.pool.release_idle()
+                return
+            shard = ready[0]
+            has_room = self.pool.make_room(shard.active.request, self._max_workers(shard.active), len(ready))
+            if not has_room or self._awaits_trials(shard):
+                return
+            task = self.pool.submit(shard, self._context(shard.active))
+            self.running[task] = RunningShard(ready.popleft(), time.monotonic())
 
-    def _room(self, needs: Needs) -> int:
-        if needs not in self.room:
-            self.room[needs] = room_for(needs)
-        return self.room[needs]
+    def _awaits_trials(self, shard: Shard) -> bool:
+        """No input starts before every trial has passed."""
+        return not shard.is_trial and any(running.shard.is_trial for running in self.running.values())
 
-    def _most(self, unit: Unit) -> int:
-        # On a cluster, what is asked for beyond the room is what makes an autoscaler add nodes.
-        most = self._room(unit.needs) if self.embedded else 2 * self._room(unit.needs) + 1
-        return min(most, self.workers or unit.work.resources.workers or most)
+    def _max_workers(self, active: ActiveWork) -> int:
+        most = self._room_for(active.request)
+        if not self.embedded:
+            # What is asked for beyond the room is what makes an autoscaler add nodes.
+            most = OVERBOOKING * most + 1
+        limit = self.workers or active.work.resources.workers
+        return min(most, limit) if limit else most
 
-    def _starving(self) -> Iterator[Waiting]:
-        """Ray would wait for ever, in silence, for a worker that no node can hold."""
-        now, units = time.monotonic(), (shard.unit for shard in (*self.running.values(), *self.ready))
-        # There may be room that another job holds.
-        self.begun = self.begun or bool(ray.get(self.reader.take_note.remote("begun")))
-        if (unit := next((unit for unit in units if not (self.begun and self._room(unit.needs))), None)) is None:
-            self.fed = now
-            return
-        wanted, wait = (
-            f"a node with {unit.needs.num_cpus} CPU and {unit.needs.num_gpus:g} GPU free",
-            unit.work.resources.wait,
+    def _room_for(self, request: ResourceRequest) -> int:
+        if request not in self.room:
+            self.room[request] = room_for(request, alive_nodes())
+        return self.room[request]
+
+    def _context(self, active: ActiveWork) -> TaskContext:
+        work = active.work
+        report_progress = None
+        if self.progress_queue is not None and not work.splittable:
+            report_progress = partial(_report_progress, self.progress_queue, work.key)
+        return TaskContext(
+            work_key=self.key_prefix + work.key,
+            model_key=self.key_prefix + work.program.model_key,
+            threads=active.request.num_cpus,
+            reader=self.reader,
+            timeout=active.policy.timeout,
+            report_progress=report_progress,
         )
-        wanted += f", and {unit.needs.memory / 1e9:.1f} GB" * bool(unit.needs.memory)
-        if now - self.fed > wait:
-            raise RunError(f"For {wait:g} s the cluster has not had {wanted}. Ask for less, or raise resources.wait.")
-        if (self.complained <= self.fed or now - self.complained > 60) and now - self.fed > 15 * bool(
-            self._room(unit.needs)
-        ):
-            self.complained = now
-            yield Waiting(f"Waiting for {wanted}, for at most {self.fed + wait - now:.0f} s more.")
 
-    def _collect(self, reference: Any, shard: Shard) -> list[Done | Failed]:
-        unit = shard.unit
-        try:
-            result, ran_on = ray.get(reference)
-        except RayError as error:
-            self.crew.finish(reference, error)
-            return self._failed(shard, error)
-        self.crew.finish(reference, None)
-        if not shard.ids:
+    def _wait_for_tasks(self) -> list[TaskRef]:
+        """The first task to end, or none if that takes more than a moment."""
+        if not self.running:
+            time.sleep(IDLE_SECONDS)
             return []
-        doubts, unit.doubts = unit.doubts, []
-        unit.slowest = max(unit.slowest or 0, time.monotonic() - shard.started)
-        self.unproven.pop(unit.work.key, None)
-        return [*doubts, Done(unit.work.key, shard.ids, result, ran_on)]
+        ended, _ = ray.wait(list(self.running), timeout=TASK_WAIT_SECONDS)
+        return ended
 
-    def _failed(self, shard: Shard, error: RayError) -> list[Done | Failed]:
-        unit, ids, cause = shard.unit, shard.ids, getattr(error, "cause", None)
+    def _collect(self, task: TaskRef) -> list[Done | Failed]:
+        shard, submitted_at = self.running.pop(task)
+        try:
+            output = ray.get(task)
+        except RayError as error:
+            self.pool.finished(task, error)
+            return self._handle_failure(shard, error)
+        self.pool.finished(task, None)
+        if shard.is_trial:
+            return []
+        blamed = shard.active.policy.succeeded(time.monotonic() - submitted_at)
+        return [*blamed, Done(shard.active.work.key, shard.attempt.ids, output.result, output.ran_on)]
+
+    def _handle_failure(self, shard: Shard, error: RayError) -> list[Done | Failed]:
         try:
             rows = ray.get(shard.rows)
-        except RayError as unread:
-            raise RunError(f"The data could not be read. {_cause(unread)}") from None
-        if isinstance(cause, JobError):
-            raise JobError(str(cause)) from None
-        proven = unit.work.proven or unit.slowest is not None
-        # A pool's inputs differ in size, so there a smaller shard may fit even if the first did not.
-        if not (proven or unit.work.program.pooled) and (
-            isinstance(error, OutOfMemoryError) or out_of_memory(cause or error)
-        ):
-            raise RunError("The machine ran out of memory. Run again with fewer --workers.") from None
+        except RayError as read_error:
+            raise RunError(f"The data could not be read. {cause_of(read_error)}") from None
+        policy = shard.active.policy
+        incident = diagnose(error, self._take_note(shard))
 
-        set_up_note, note = ray.get(
-            [self.reader.take_note.remote((self.nonce + unit.work.key, i)) for i in (None, ids.start)]
-        )
-        why = "A worker hung or failed as it set up." if set_up_note else note or _cause(error)
-        blameless = not unit.work.splittable or not ids or set_up_note or isinstance(cause, RunError)
-        if len(ids) > 1 and why.startswith(HUNG):
-            # Every halving would wait out another timeout.
-            self.ready.extendleft(self._read(unit, range(i, i + 1), ATTEMPTS - 1) for i in reversed(ids))
-        elif shard.attempt < (ATTEMPTS if len(ids) == 1 or blameless else 2):
-            # The loss of a spot machine says next to nothing about the inputs that it held.
-            self.ready.appendleft(replace(shard, attempt=shard.attempt + (0.125 if _node_lost(error) else 1)))
-        elif blameless:
-            raise RunError(f"The work failed {ATTEMPTS} times. {why}") from None
-        elif len(ids) > 1:
-            halves = (ids[len(ids) // 2 :], ids[: len(ids) // 2])
-            self.ready.extendleft(self._read(unit, half, attempt=2) for half in halves)
-        elif proven:
-            return [Failed(unit.work.key, rows[0], why)]
-        else:
-            self.unproven[unit.work.key] = unit
-            unit.doubts.append(Failed(unit.work.key, rows[0], why))
-            if len(unit.doubts) >= HOPELESS:
-                raise RunError(f"Each of the first {HOPELESS} inputs failed: {why}") from None
+        match policy.decide(shard.attempt, incident, rows):
+            case Retry(attempts):
+                self.queue.retry(shard, attempts)
+            case Blame(failed):
+                return [failed]
+            case Defer():
+                self.with_suspects[shard.active.work.key] = policy
+            case Stop(reason):
+                raise reason from None
         return []
 
+    def _take_note(self, shard: Shard) -> Incident | None:
+        work_key = self.key_prefix + shard.active.work.key
+        note: ray.ObjectRef[Incident | None] = self.reader.take_note.remote(work_key, shard.attempt.ids.start)
+        return ray.get(note)
 
-def _node_lost(error: RayError) -> bool:
-    if isinstance(error, NodeDiedError | ObjectLostError):
-        return True
-    return not isinstance(error, RayTaskError) and bool(re.search("node (has died|was terminated)", str(error)))
+    def _progress_reports(self) -> list[Progress]:
+        if self.progress_queue is None:
+            return []
+        return self.progress_queue.get_nowait_batch(self.progress_queue.size())
+
+    def _check_resources(self) -> Iterator[Waiting]:
+        """Every so often, count the nodes anew, and see whether some shard lacks one."""
+        now = time.monotonic()
+        if now - self.counted_at <= RECOUNT_SECONDS:
+            return
+        self.counted_at = now
+        self.room.clear()
+        if not self.begun:
+            answer: ray.ObjectRef[bool] = self.reader.has_begun.remote()
+            self.begun = ray.get(answer)
+
+        submitted = [running.shard for running in self.running.values()]
+        for shard in (*submitted, *self.queue.ready):
+            request = shard.active.request
+            fits_a_node = self._room_for(request) > 0
+            if fits_a_node and self.begun:
+                continue
+            if waiting := self.wait.lacking(request.describe(), shard.active.work.resources.wait, fits_a_node, now):
+                yield waiting
+            return
+        self.wait.reset(now)
 
 
-def _post(mail: Any, key: str, share: float) -> None:
-    mail.actor.put_nowait.remote(Progress(key, share))
+def _on_this_node() -> NodeAffinitySchedulingStrategy:
+    return NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
 
 
-def _cause(error: RayError) -> str:
-    if isinstance(error, OutOfMemoryError):
-        return "the input's worker ran out of memory"
-    if not isinstance(error, RayTaskError):
-        return "the input crashed its worker"
-    return str(error.cause) if isinstance(error.cause, RunError | JobError) else describe(error.cause)
+def _start_reader() -> ActorHandle[ReaderActor]:
+    """It runs beside the driver, as a local path means the driver's machine."""
+    actor_class = ray.remote(ReaderActor).options(
+        num_cpus=0, max_restarts=WITHOUT_LIMIT, max_task_retries=MAX_ATTEMPTS, scheduling_strategy=_on_this_node()
+    )
+    return cast(ActorHandle[ReaderActor], actor_class.remote())
+
+
+def _report_progress(queue: Queue, key: str, share: float) -> None:
+    ray_internals.put_without_waiting(queue, Progress(key, share))

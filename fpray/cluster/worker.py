@@ -1,159 +1,127 @@
-"""What runs in Ray's processes: a reader beside the driver, and work on a shard anywhere."""
+"""What runs in Ray's worker processes: loading a model, setting up on it, and processing shards."""
 
 import faulthandler
 import gc
 import os
-import pickle
-import platform
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
-from importlib.metadata import PackageNotFoundError, version
+from functools import cache, partial
 from typing import Any, NamedTuple
 
-import numpy as np
 import ray
-from numpy.typing import NDArray
+from ray.actor import ActorHandle
 
+from fpray.cluster.pickling import Pickled, unpickle
+from fpray.cluster.provenance import provenance
+from fpray.cluster.reader import ReaderActor
+from fpray.cluster.retry import Fault, Incident
 from fpray.core.errors import JobError, RunError, describe
-from fpray.core.uris import PATIENCE_SECONDS, patiently
-from fpray.core.work import InputRow, Reader, beside_driver, progress
+from fpray.core.work import InputRow, Record, beside_driver, progress
 
-LIBRARIES = (
-    "fpray",
-    "torch",
-    "numpy",
-    "pillow",
-    "scikit-image",
-    "captum",
-    "shap",
-    "lime",
-    "transformers",
-    "timm",
-    "scikit-learn",
-    "vllm",
-    "ray",
-)
 SET_UP_SECONDS = 2 * 3600
-HUNG = "the input hung its worker"
-Parcel = NDArray[np.uint8]
-"""Pickled bytes. Ray hands an array over without a copy, so a worker that has it cached pays nothing."""
+"""The timeout for loading a model and setting up on it, downloads included."""
+BACKSTOP_SECONDS = 30
+"""How long after a timeout the process is ended by force, and without a note."""
+STDERR = 2
+CUDA_ERROR = "CUDA error"
+"""What torch says in all such errors, which have no one type."""
 
 
-def pack(value: Any) -> Any:
-    try:
-        return ray.put(np.frombuffer(ray.cloudpickle.dumps(value), np.uint8))
-    except (TypeError, pickle.PicklingError, RuntimeError) as error:
-        raise JobError(f"model.source: the model can't be sent to the workers: {error}") from error
+class TaskContext(NamedTuple):
+    """What a task is told, apart from its program and its rows."""
 
-
-class Shards:
-    """An actor that cuts sources into shards. It opens one at a time, and keeps its place in it."""
-
-    def __init__(self) -> None:
-        self.key = ""
-        self.reader: Reader
-        self.notes: dict[Hashable, str] = {}
-
-    def read(self, key: str, parcel: Parcel, ids: range) -> list[InputRow]:
-        def attempt() -> list[InputRow]:
-            fresh, self.key = key != self.key, ""  # After a failure, the source is opened anew.
-            self.reader = pickle.loads(parcel.data) if fresh else self.reader
-            try:
-                rows = self.reader.read(ids)
-            except JobError as error:
-                raise error.__cause__ if isinstance(error.__cause__, OSError) else error from None
-            self.key = key
-            return rows
-
-        # The driver has read all of it once, so a failure now is the store's, and may pass.
-        return patiently(attempt, "The data", PATIENCE_SECONDS)
-
-    def note(self, subject: Hashable, remark: str) -> None:
-        """How a worker tells the driver what it can't return: that it has begun, or why it is about to die."""
-        self.notes[subject] = remark
-
-    def take_note(self, subject: Hashable) -> str | None:
-        return self.notes.pop(subject, None)
-
-    def fetch(self, read: Callable[[], bytes]) -> bytes:
-        """Some bytes from the driver's disk."""
-        return read()
-
-
-class Order(NamedTuple):
-    key: str
+    work_key: str
     model_key: str
     threads: int
-    report: Callable[[float], None] | None = None
-    reader: Any = None
+    reader: ActorHandle[ReaderActor]
     timeout: float | None = None
+    report_progress: Callable[[float], None] | None = None
 
 
-class Bench:
-    """A process's model, and the work set up on it. Both last until other work needs their room."""
+class TaskOutput(NamedTuple):
+    """What a task returns."""
+
+    result: Any
+    """Whatever the program returned, or None for a shard without rows."""
+    ran_on: Record
+
+
+class Worker:
+    """A process's model, and the work that is set up on it. Both last until other work needs their room."""
 
     def __init__(self) -> None:
-        self.key = self.model_key = ""
         self.model: Any = None
-        self.process: Any = None
+        self.loaded: tuple[str, str] | None = None
+        """The model's key, and its device."""
+        self.process: Callable[[list[InputRow]], Any] | None = None
+        self.work_key: str | None = None
+        """The work that `process` belongs to."""
 
-    def run(self, order: Order, load: Parcel, start: Parcel, rows: list[InputRow]) -> tuple[Any, dict[str, Any]]:
+    def ready(self) -> None:
+        """Does nothing. As an actor's method, its return shows that the actor is up."""
+
+    def run(self, context: TaskContext, load: Pickled, start: Pickled, rows: list[InputRow]) -> TaskOutput:
+        """Process one shard. `load` and `start` are those of the work's `Program`."""
         import torch
 
-        torch.set_num_threads(order.threads)
-        beside_driver.set(lambda read: ray.get(order.reader.fetch.remote(read)))
+        torch.set_num_threads(context.threads)
+        beside_driver.set(partial(_fetch, context.reader))
         device = "cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu"
-        if order.key != self.key:
-            order.reader.note.remote("begun", "yes")
-            with _watchdog(order, None, SET_UP_SECONDS):
-                self._prepare(order, load, start, device)
-        if order.report:
-            progress.set(order.report)
+        if context.work_key != self.work_key:
+            context.reader.mark_begun.remote()
+            with _watchdog(context, None, SET_UP_SECONDS):
+                self._load_model(context.model_key, load, device)
+                self._start_work(context.work_key, start)
+        if context.report_progress:
+            progress.set(context.report_progress)
         if not rows:
-            return None, provenance(device)
-        with _watchdog(order, rows[0].id, order.timeout):
-            return self.process(rows), provenance(device)
+            return TaskOutput(None, provenance(device))
 
-    def _prepare(self, order: Order, load: Parcel, start: Parcel, device: str) -> None:
-        if order.model_key + device != self.model_key:
-            self.key = self.model_key = ""
-            self.model = self.process = None
-            gc.collect()
-            self.model, self.model_key = _set_up(load, device), order.model_key + device
-        self.key, self.process = "", None
-        self.process, self.key = _set_up(start, self.model), order.key
+        assert self.process is not None
+        with _watchdog(context, rows[0].id, context.timeout):
+            return TaskOutput(self.process(rows), provenance(device))
+
+    def _load_model(self, model_key: str, load: Pickled, device: str) -> None:
+        if self.loaded == (model_key, device):
+            return
+        # The old model goes first, as there may be no room for two.
+        self._drop_work()
+        self.loaded = None
+        self.model = None
+        gc.collect()
+        self.model = _set_up(load, device)
+        self.loaded = (model_key, device)
+
+    def _start_work(self, work_key: str, start: Pickled) -> None:
+        self._drop_work()
+        self.process = _set_up(start, self.model)
+        self.work_key = work_key
+
+    def _drop_work(self) -> None:
+        self.work_key = None
+        self.process = None
 
 
-@contextmanager
-def _watchdog(order: Order, first: int | None, seconds: float | None) -> Iterator[None]:
-    """End the process if the block hangs or spoils its GPU. To the scheduler that is a crash with a note."""
+def run_task(context: TaskContext, load: Pickled, start: Pickled, rows: list[InputRow]) -> TaskOutput:
+    """`Worker.run` as a task, on the worker of whichever process Ray chooses."""
+    return _worker_of_this_process().run(context, load, start, rows)
 
-    def give_up(why: str) -> None:
-        ray.get(order.reader.note.remote((order.key, first), why))
-        os._exit(1)
 
-    timer = threading.Timer(seconds or 0, give_up, [f"{HUNG} for {seconds or 0:.0f} s"])
-    if seconds:
-        timer.start()
-        # For a hang that holds the interpreter's lock, which the timer needs.
-        faulthandler.dump_traceback_later(seconds + 30, exit=True, file=2)
+@cache
+def _worker_of_this_process() -> Worker:
+    # Not a global: Ray pickles a task with the globals that it names, which would give it a worker of its own.
+    return Worker()
+
+
+def _fetch(reader: ActorHandle[ReaderActor], read: Callable[[], bytes]) -> bytes:
+    content: ray.ObjectRef[bytes] = reader.fetch.remote(read)
+    return ray.get(content)
+
+
+def _set_up(function: Pickled, argument: object) -> Any:
     try:
-        yield
-    except RuntimeError as error:
-        # Every later call in this process would fail too, and good inputs take the blame.
-        if "CUDA error" in str(error):
-            give_up(describe(error))
-        raise
-    finally:
-        timer.cancel()
-        faulthandler.cancel_dump_traceback_later()
-
-
-def _set_up(parcel: Parcel, argument: Any) -> Any:
-    try:
-        return pickle.loads(parcel.data)(argument)
+        return unpickle(function)(argument)
     except (JobError, RunError):
         raise
     except Exception as error:
@@ -161,24 +129,42 @@ def _set_up(parcel: Parcel, argument: Any) -> Any:
         raise RunError(f"A worker could not set up: {describe(error)}") from error
 
 
-BENCH = Bench()
+@contextmanager
+def _watchdog(context: TaskContext, first_id: int | None, seconds: float | None) -> Iterator[None]:
+    """End the process if the block hangs or spoils its GPU. To the scheduler that is a crash with a note.
 
+    `first_id` is that of the shard's first input, or None while the worker sets up.
+    """
 
-def run_task(order: Order, load: Parcel, start: Parcel, rows: list[InputRow]) -> tuple[Any, dict[str, Any]]:
-    # Ray pickles a task with the globals that it names, which would give it a bench of its own.
-    from fpray.cluster import worker
+    def give_up(incident: Incident) -> None:
+        if first_id is None:
+            incident = Incident(Fault.SET_UP, "A worker hung or failed as it set up.")
+        ray.get(context.reader.leave_note.remote(context.work_key, first_id, incident))
+        os._exit(1)
 
-    return worker.BENCH.run(order, load, start, rows)
-
-
-@cache
-def provenance(device: str) -> dict[str, Any]:
-    import torch
-
-    versions = {"python": platform.python_version()}
-    for library in LIBRARIES:
+    with _on_timeout(seconds, give_up):
         try:
-            versions[library] = version(library)
-        except PackageNotFoundError:
-            continue
-    return {"device": torch.cuda.get_device_name() if device == "cuda" else device, "versions": versions}
+            yield
+        except RuntimeError as error:
+            # Every later call in this process would fail too, and good inputs would take the blame.
+            if CUDA_ERROR in str(error):
+                give_up(Incident(Fault.CRASHED, describe(error)))
+            raise
+
+
+@contextmanager
+def _on_timeout(seconds: float | None, give_up: Callable[[Incident], None]) -> Iterator[None]:
+    """Call `give_up`, from another thread, if the block takes longer than this."""
+    if not seconds:
+        yield
+        return
+    hang = Incident(Fault.HUNG, f"the input hung its worker for {seconds:.0f} s")
+    timer = threading.Timer(seconds, give_up, [hang])
+    timer.start()
+    # For a hang that holds the interpreter's lock, which the timer needs.
+    faulthandler.dump_traceback_later(seconds + BACKSTOP_SECONDS, exit=True, file=STDERR)
+    try:
+        yield
+    finally:
+        timer.cancel()
+        faulthandler.cancel_dump_traceback_later()
