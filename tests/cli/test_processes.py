@@ -15,6 +15,7 @@ import fpray
 from fpray.store.folder import LocalFolder
 from fpray.store.manifest import Manifest
 
+AGENTS = ("ray::Dashboard", "ray::RuntimeEnv")
 TICKETED = """
 import pathlib, time, torch
 
@@ -38,51 +39,69 @@ def done(folder):
     return sum(commit.inputs for commit in manifest.commits) if manifest else 0
 
 
-def gone(processes):
-    def alive(process):
-        try:
-            return process.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
+def alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
+
+def gone(processes):
     return not any(map(alive, processes))
 
 
+def end_after_one_shard(path, out, end):
+    """Let a run commit one shard, and send it this signal. Gives its exit status, once all its processes are gone."""
+    before = done(out)
+    (path.parent / "ticket").touch()
+    driver = spawn("run", path, "--out", out, "--workers", 1)
+    wait_for(lambda: done(out) > before)
+    descendants = psutil.Process(driver.pid).children(recursive=True)
+    if end == signal.SIGINT:
+        os.killpg(driver.pid, end)  # Ctrl-C goes to the whole group.
+    else:
+        agents = [process for process in descendants if process.name().startswith(AGENTS)]
+        os.kill(driver.pid, end)  # A kill spares the rest, which must end by itself.
+        # Two idle agents of Ray's would spend a minute trying to report a killed driver's end to nobody.
+        for agent in agents:
+            with suppress(psutil.NoSuchProcess):
+                agent.kill()
+    _, errors = driver.communicate()
+    assert "Traceback" not in errors
+    assert descendants and wait_for(lambda: gone(descendants))
+    assert done(out) == before + 256
+    return driver.returncode
+
+
+def finish_despite_a_killed_worker(path, out):
+    driver = spawn("run", path, "--out", out, "--workers", 2)
+    descendants = set()
+
+    def busy_workers():
+        descendants.update(psutil.Process(driver.pid).children(recursive=True))
+        return [process for process in descendants if alive(process) and process.name().startswith("ray::run_task")]
+
+    wait_for(busy_workers)[0].kill()
+    for ticket in range(4):
+        (path.parent / f"ticket{ticket}").touch()
+    output, _ = driver.communicate()
+    assert output.startswith("name") and driver.returncode == 0
+    assert wait_for(lambda: gone(descendants))
+
+
+@pytest.mark.slow
 def test_killed_and_interrupted_runs_end_as_an_uninterrupted_one(ray_cluster, tmp_path):
     (tmp_path / "nets.py").write_text(TICKETED.format(folder=str(tmp_path)))
     model = {"source": "nets.py:build", "input_shape": [1, 28, 28]}
-    path, out = saved(job(768, model=model, explainer={"name": "random"}), tmp_path), tmp_path / "run"
-    for end, status in ((signal.SIGKILL, -signal.SIGKILL), (signal.SIGINT, 130)):
-        before = done(out)
-        (tmp_path / "ticket").touch()
-        driver = spawn("run", path, "--out", out, "--workers", 1)
-        wait_for(lambda before=before: done(out) > before)
-        family = psutil.Process(driver.pid).children(recursive=True)
-        agents = [p for p in family if p.name().startswith(("ray::Dashboard", "ray::RuntimeEnv"))]
-        # Ctrl-C goes to the whole group; a kill spares the rest, which must end by itself.
-        (os.killpg if end == signal.SIGINT else os.kill)(driver.pid, end)
-        # Two idle agents of Ray's would spend a minute trying to report a killed driver's end to nobody.
-        for agent in agents if end == signal.SIGKILL else ():
-            with suppress(psutil.NoSuchProcess):
-                agent.kill()
-        assert "Traceback" not in driver.communicate()[1] and driver.returncode == status
-        assert family and wait_for(lambda family=family: gone(family)) and done(out) == before + 256
-
-    driver = spawn("run", path, "--out", out, "--workers", 2)
-    family = set()
-
-    def busy_worker():
-        family.update(psutil.Process(driver.pid).children(recursive=True))
-        return next((p for p in family if not gone([p]) and p.name().startswith("ray::run_task")), None)
-
-    wait_for(busy_worker).kill()
-    for ticket in range(4):
-        (tmp_path / f"ticket{ticket}").touch()
-    assert driver.communicate()[0].startswith("name") and driver.returncode == 0
-    assert wait_for(lambda: gone(family))
+    path = saved(job(768, model=model, explainer={"name": "random"}), tmp_path)
+    out = tmp_path / "run"
+    assert end_after_one_shard(path, out, signal.SIGKILL) == -signal.SIGKILL
+    assert end_after_one_shard(path, out, signal.SIGINT) == 130
+    finish_despite_a_killed_worker(path, out)
     assert_same_tables(fpray.open(out), fpray.run(path, tmp_path / "whole"))
 
 
+# It takes a while, and yet is not marked as slow: no other test shows that the embedded Ray is closed.
 def test_the_demo_stays_on_loopback_and_keeps_the_console_quiet(tmp_path):
     if not (shutil.which("strace") and shutil.which("ip")) or subprocess.run(["unshare", "-n", "true"]).returncode:
         pytest.skip("needs strace, ip and the right to make a network namespace")

@@ -1,48 +1,151 @@
-"""The cluster files, against Ray's schema and against what that schema lets pass."""
+"""The two cluster files, against Ray's own schema, commands and autoscaler, and against the fpray that they run.
+
+Nothing here starts Ray, or runs any command of theirs.
+"""
 
 import re
+import shlex
+import tomllib
 
 import pytest
-import ray
+import typer
 import yaml
+from packaging.requirements import Requirement
+from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscaling_config_from_ray_cr
+from ray.autoscaler._private.resource_demand_scheduler import get_bin_pack_residual
 from ray.autoscaler._private.util import prepare_config, validate_config
+from ray.scripts import scripts
 from support import ROOT
 
+from fpray.cli.commands import app
+from fpray.cluster.capacity import request_for
+from fpray.core.uris import is_uri
 from fpray.job.file import load
 
-CLUSTER = yaml.safe_load((ROOT / "cluster.yaml").read_text())
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+AWS_PROVIDER_KEYS = {"type", "region", "availability_zone", "use_internal_ips", "cache_stopped_nodes"}
 
 
-def test_the_cluster_file_is_valid_and_scales_spot_workers_from_zero():
-    validate_config(prepare_config(yaml.safe_load(yaml.dump(CLUSTER))))
-    assert CLUSTER["provider"].keys() <= {"type", "region", "use_internal_ips", "cache_stopped_nodes"}
-    groups = dict(CLUSTER["available_node_types"])
-    head = groups.pop(CLUSTER["head_node_type"])
-    assert head["resources"] == {"CPU": 0} and "InstanceMarketOptions" not in head["node_config"]
-    assert [sorted(group["resources"]) for group in groups.values()] == [["CPU"], ["CPU", "GPU"]]
-    assert sum(group["max_workers"] for group in groups.values()) <= CLUSTER["max_workers"]
-    for group in groups.values():
-        assert 0 == group["min_workers"] < group["max_workers"]
-        assert group["node_config"]["InstanceMarketOptions"] == {"MarketType": "spot"}
+def read(name):
+    return yaml.safe_load((ROOT / name).read_text())
 
 
-def test_the_cluster_is_closed():
-    complete = prepare_config(yaml.safe_load(yaml.dump(CLUSTER)))
-    assert complete["auth_mode"] == "token" and complete["provider"]["use_internal_ips"]
-    assert all(group["node_config"]["SecurityGroupIds"] for group in complete["available_node_types"].values())
-    assert complete["available_node_types"]["head"]["node_config"]["IamInstanceProfile"]
-    assert "--dashboard-host=127.0.0.1" in " ".join(complete["head_start_ray_commands"])
+@pytest.fixture
+def aws():
+    """`cluster.yaml` with Ray's defaults filled in, as `ray up` sees it."""
+    return prepare_config(read("cluster.yaml"))
+
+
+@pytest.fixture
+def rayjob():
+    return read("rayjob.yaml")["spec"]
+
+
+@pytest.fixture
+def kubernetes(rayjob):
+    """What Ray's autoscaler makes of `rayjob.yaml`, in the form of a cluster file."""
+    metadata = {"name": "fpray", "namespace": "default"}
+    return _derive_autoscaling_config_from_ray_cr({"metadata": metadata, "spec": rayjob["rayClusterSpec"]})
+
+
+@pytest.fixture(params=["aws", "kubernetes"])
+def cluster(request):
+    return request.getfixturevalue(request.param)
+
+
+def head_of(cluster):
+    return cluster["available_node_types"][cluster["head_node_type"]]
+
+
+def worker_types(cluster):
+    node_types = cluster["available_node_types"]
+    return {name: node_type for name, node_type in node_types.items() if name != cluster["head_node_type"]}
+
+
+def node_types_for(job_file, cluster):
+    """Those in which Ray's autoscaler can place a worker of this job, as it asks for one while only the head is up."""
+    (point,) = load(job_file).points
+    request = request_for(point.resources, 0, [head_of(cluster)["resources"]], embedded=False)
+    fitting = []
+    for name, node_type in cluster["available_node_types"].items():
+        unplaced, _ = get_bin_pack_residual([node_type["resources"]], [request.amounts()])
+        if not unplaced:
+            fitting.append(name)
+    return fitting
+
+
+def ray_start_options(commands):
+    """The options of the one `ray start` among these shell commands, as Ray's own parser reads them."""
+    (line,) = re.findall(r"ray start (.*)", "\n".join(commands))
+    return scripts.start.make_context("start", shlex.split(line)).params
+
+
+def test_ray_accepts_the_file(cluster):
+    validate_config(cluster)
+
+
+def test_the_limits_agree_and_an_idle_cluster_has_no_workers(cluster):
+    """Ray's schema lets a minimum above its maximum pass."""
+    node_types = worker_types(cluster).values()
+    assert all(0 == node_type["min_workers"] < node_type["max_workers"] for node_type in node_types)
+    assert sum(node_type["max_workers"] for node_type in node_types) <= cluster["max_workers"]
+
+
+def test_no_provider_key_is_misspelt(aws):
+    """Ray's schema lets any pass."""
+    assert aws["provider"].keys() <= AWS_PROVIDER_KEYS
+
+
+def test_only_the_workers_are_spot_machines(aws):
+    assert "InstanceMarketOptions" not in head_of(aws)["node_config"]
+    for node_type in worker_types(aws).values():
+        assert node_type["node_config"]["InstanceMarketOptions"] == {"MarketType": "spot"}
+
+
+@pytest.mark.parametrize(("job", "node_types"), [("quickstart", ["cpu", "gpu"]), ("llama-3.1", ["gpu"])])
+def test_the_workers_of_a_shipped_job_fit_a_node_type_and_never_the_head(aws, job, node_types):
+    assert node_types_for(ROOT / "jobs" / f"{job}.yaml", aws) == node_types
+
+
+def test_the_entrypoint_is_a_command_whose_job_fits_and_whose_results_outlive_the_cluster(rayjob, kubernetes):
+    program, name, *arguments = shlex.split(rayjob["entrypoint"])
+    assert program in PROJECT["scripts"]
+    options = typer.main.get_command(app).commands[name].make_context(name, arguments).params
+    assert is_uri(options["out"])
+    job_file = ROOT / options["job"].removeprefix("/fpray/")  # The image has the repository there.
+    assert node_types_for(job_file, kubernetes) == list(worker_types(kubernetes))
+
+
+def test_the_workers_join_the_port_that_the_head_opens(aws):
+    head = ray_start_options(aws["head_start_ray_commands"])
+    worker = ray_start_options(aws["worker_start_ray_commands"])
+    assert head["head"] and head["autoscaling_config"]
+    assert worker["address"] == f"$RAY_HEAD_IP:{head['port']}"
+
+
+def test_both_files_name_one_ray_that_fpray_accepts(aws, rayjob):
+    (pinned,) = re.findall(r"\bray==(\S+)", " ".join(aws["setup_commands"]))
+    (accepted,) = [wanted.specifier for wanted in map(Requirement, PROJECT["dependencies"]) if wanted.name == "ray"]
+    assert pinned in accepted
+    assert rayjob["rayClusterSpec"]["rayVersion"] == pinned
+
+
+def test_the_nodes_install_an_extra_that_exists(aws):
+    (extra,) = re.findall(r"\$wheel\[(\w+)\]", " ".join(aws["setup_commands"]))
+    assert extra in PROJECT["optional-dependencies"]
+
+
+def test_the_aws_cluster_is_closed(aws):
+    assert aws["auth_mode"] == "token" and aws["provider"]["use_internal_ips"]
+    assert all(node_type["node_config"]["SecurityGroupIds"] for node_type in aws["available_node_types"].values())
+    assert head_of(aws)["node_config"]["IamInstanceProfile"]
+    assert "--dashboard-host=127.0.0.1" in " ".join(aws["head_start_ray_commands"])
+
+
+def test_the_kubernetes_cluster_asks_for_a_token(rayjob):
+    assert rayjob["rayClusterSpec"]["authOptions"] == {"mode": "token"}
 
 
 @pytest.mark.parametrize("name", ["cluster.yaml", "rayjob.yaml"])
 def test_no_file_holds_a_secret_or_an_open_address(name):
     assert not re.search(r"0\.0\.0\.0|::/0|hf_\w{20}|AKIA|LoadBalancer|NodePort|\bvalue:", (ROOT / name).read_text())
-
-
-def test_the_rayjob_runs_a_shipped_job_on_this_ray_with_a_token():
-    spec = yaml.safe_load((ROOT / "rayjob.yaml").read_text())["spec"]
-    cluster, (group,) = spec["rayClusterSpec"], spec["rayClusterSpec"]["workerGroupSpecs"]
-    assert cluster["rayVersion"].split(".")[:2] == ray.__version__.split(".")[:2]
-    assert cluster["authOptions"] == {"mode": "token"} and group["minReplicas"] == 0
-    (point,) = load(ROOT / spec["entrypoint"].split()[2].removeprefix("/fpray/")).points
-    assert point.resources.gpus == group["template"]["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"]

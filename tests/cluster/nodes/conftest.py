@@ -18,7 +18,8 @@ from ray._private import services
 from ray.cluster_utils import Cluster
 from support import wait_for
 
-S3_PORT, GATE_PORT = 8333, 8334
+S3_PORT = 8333
+GATE_PORT = 8334
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -34,8 +35,10 @@ class Gate:
     """Stands before the S3 server and, while shut, cuts every connection as an outage would."""
 
     def __init__(self):
-        self.shut, self.cut = False, 0
-        threading.Thread(target=self.accept, args=[socket.create_server(("127.0.0.1", GATE_PORT))], daemon=True).start()
+        self.shut = False
+        self.cut = 0
+        listener = socket.create_server(("127.0.0.1", GATE_PORT))
+        threading.Thread(target=self.accept, args=[listener], daemon=True).start()
 
     def accept(self, listener):
         while True:
@@ -48,7 +51,8 @@ class Gate:
         with suppress(OSError):
             while (data := source.recv(1 << 16)) and not self.shut:
                 sink.sendall(data)
-            self.cut += self.shut
+            if self.shut:
+                self.cut += 1
         for end in (source, sink):
             with suppress(OSError):
                 end.shutdown(socket.SHUT_RDWR)
@@ -57,7 +61,8 @@ class Gate:
 @pytest.fixture(scope="session")
 def s3(sealed, tmp_path_factory):
     """SeaweedFS with the bucket `bucket`. Gives the gate."""
-    if not (weed := os.environ.get("FPRAY_WEED") or shutil.which("weed")):
+    weed = os.environ.get("FPRAY_WEED") or shutil.which("weed")
+    if not weed:
         pytest.skip("needs SeaweedFS's `weed`, on the PATH or in FPRAY_WEED")
     folder = tmp_path_factory.mktemp("s3")
     user = {"name": "test", "credentials": [{"accessKey": "test", "secretKey": "test"}], "actions": ["Admin"]}
@@ -97,8 +102,8 @@ class Nodes:
 
 @pytest.fixture(scope="module")
 def nodes(sealed, tmp_path_factory):
-    found = Nodes(tmp_path_factory.mktemp("private"))
-    ray.init(found.cluster.address, log_to_driver=False)
-    yield found
+    started = Nodes(tmp_path_factory.mktemp("private"))
+    ray.init(started.cluster.address, log_to_driver=False)
+    yield started
     ray.shutdown()
-    found.cluster.shutdown()
+    started.cluster.shutdown()

@@ -55,7 +55,8 @@ def done(out):
 
 def during(out, fault, job=SLOW):
     """Run a job, and bring a fault about just after its first commit, while workers hold further shards."""
-    flush, faults = Writer.flush, [fault]
+    flush = Writer.flush
+    faults = [fault]
 
     def flush_then_fail(writer):
         flush(writer)
@@ -136,10 +137,14 @@ def test_every_format_is_read_in_place(s3, tmp_path):
 def test_a_live_run_shows_its_rate_and_refuses_a_second_driver_and_outlasts_the_store(s3, nodes, clean):
     out = "s3://bucket/outage"
 
+    def end_the_outage():
+        wait_for(lambda: s3.cut > 20)
+        s3.shut = False
+
     def fault():
         (row,) = fpray.open(out).status()
         s3.shut = True
-        threading.Thread(target=lambda: wait_for(lambda: s3.cut > 20) and setattr(s3, "shut", False)).start()
+        threading.Thread(target=end_the_outage).start()
         assert row["state"] == "running" and row["inputs_per_second"] > 0 and row["seconds_left"] is not None
 
     assert_same_tables(during(out, fault), clean)
@@ -150,16 +155,21 @@ def test_a_live_run_shows_its_rate_and_refuses_a_second_driver_and_outlasts_the_
 
 DYING = """
 import json, os, sys, fpray, fpray.store.remote as remote, fpray.store.writer as writer
-remote.LEASE_SECONDS, writer.Writer.due, write, parts = 3, True, remote.RemoteFolder.write, []
+remote.LEASE_SECONDS = 3
+writer.Writer.due = True
+write = remote.RemoteFolder.write
+parts = []
 
 def dying(folder, name, content):
     write(folder, name, content)
-    parts.extend([name] * name.startswith("traces/"))
+    if name.startswith("traces/"):
+        parts.append(name)
     if len(parts) == 2:
         os.kill(os.getpid(), 9)
 
 import fpray.families.features.plan as plan
-plan.ACTIVATIONS_PER_SHARD, remote.RemoteFolder.write = 50_000_000, dying
+plan.ACTIVATIONS_PER_SHARD = 50_000_000
+remote.RemoteFolder.write = dying
 fpray.run(json.loads(sys.argv[1]), sys.argv[2], address=sys.argv[3])
 """
 
@@ -172,23 +182,29 @@ def test_a_driver_killed_in_mid_commit_blocks_only_until_its_lease_runs_out(s3, 
     assert_same_tables(fpray.run(SLOW, out), clean)
     assert len(pyarrow.parquet.read_table(f"{out}/traces")) == 64
 
-    folder.delete(lost := min(folder.sizes("steps")))
+    lost = min(folder.sizes("steps"))
+    folder.delete(lost)
     result = command("sql", out, "summary")
     assert result.code == 1 and f"{lost} is missing" in result.err
 
 
-def test_a_remote_runs_report_is_written_beside_it(s3):
-    folder, released = RemoteFolder("s3://bucket/reported"), ROOT / "tests" / "released" / "0.1.0"
+def test_a_remote_runs_report_is_written_beside_it(s3, tmp_path):
+    folder = RemoteFolder("s3://bucket/reported")
+    released = ROOT / "tests" / "released" / "0.2.0" / "runs" / "images"
     for path in (*released.rglob("*.parquet"), released / "run.json"):
         folder.write(path.relative_to(released).as_posix(), path.read_bytes())
     assert command("report", folder).out == "s3://bucket/reported/report.html\n"
-    assert folder.read("report.html").count(b"<article") == 12
+    fpray.open(shutil.copytree(released, tmp_path / "run")).report()
+    examples = (tmp_path / "run" / "report.html").read_bytes().count(b"<article")
+    assert folder.read("report.html").count(b"<article") == examples > 0
 
 
 def test_an_object_that_is_being_replaced_is_read_whole(s3):
-    folder, versions = RemoteFolder("s3://bucket/replaced"), [json.dumps([0] * n).encode() for n in range(150)]
+    folder = RemoteFolder("s3://bucket/replaced")
+    versions = [json.dumps([0] * n).encode() for n in range(150)]
     folder.write("file", versions[0])
-    (writer := threading.Thread(target=lambda: [folder.write("file", version) for version in versions])).start()
+    writer = threading.Thread(target=lambda: [folder.write("file", version) for version in versions])
+    writer.start()
     seen = set()
     while writer.is_alive():
         seen.add(folder.read("file"))
@@ -196,7 +212,8 @@ def test_an_object_that_is_being_replaced_is_read_whole(s3):
 
 
 def test_a_driver_that_lost_its_lease_writes_no_more(s3):
-    sleeper, system, path = RemoteFolder("s3://bucket/lost"), *uris.resolve("s3://bucket/lost/.lease")
+    sleeper = RemoteFolder("s3://bucket/lost")
+    system, path = uris.resolve("s3://bucket/lost/.lease")
     with sleeper.locked(), pytest.raises(fpray.RunError, match="taken over"):
         with system.open_output_stream(path) as stream:
             stream.write(b'{"owner": "another"}')
