@@ -8,7 +8,7 @@ from fpray.core.work import InputRow, Program
 from fpray.core.workspace import Workspace
 from fpray.families.plans import TrainingPlan
 from fpray.families.settings import Job
-from fpray.inputs.image.splits import TrainThenTest
+from fpray.inputs.image.train_then_test import TrainThenTest
 from fpray.inputs.settings import Data
 from fpray.models.training.settings import NewImageModel, Training
 

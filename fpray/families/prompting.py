@@ -79,7 +79,7 @@ def open_objects(
         prompts=Prompts(records, {"prompt": str, "answer": str}, {}),
         settings=settings,
         net=net,
-        digest=net.name_or_path,
+        digest=net.name_or_path or "",
         load=lambda device: LanguageModel(net, tokenizer),
         on_gpu=net.device.type == "cuda",
     )

@@ -9,7 +9,7 @@ from fpray.core.errors import JobError, nearest
 from fpray.core.settings import Settings, setting
 from fpray.core.uris import is_uri
 
-NAMED = {"mnist": "MNIST", "fashion-mnist": "FashionMNIST", "cifar10": "CIFAR10"}
+NAMED_DATA_SETS = {"mnist": "MNIST", "fashion-mnist": "FashionMNIST", "cifar10": "CIFAR10"}
 """The data sets that a job may ask for by name, with their classes in torchvision."""
 
 
@@ -29,7 +29,7 @@ class Data(Settings):
 
 def locate_data(source: str, folder: Path, key: str = "data.source") -> list[Path]:
     """Finds the one file or folder that `source` names, or those that it matches. A name or a URI has no paths."""
-    if source in NAMED or is_uri(source):
+    if source in NAMED_DATA_SETS or is_uri(source):
         return []
     pattern = Path(source).expanduser()
     path = folder / pattern
@@ -43,5 +43,5 @@ def locate_data(source: str, folder: Path, key: str = "data.source") -> list[Pat
     message = f"{key}: there is nothing at {path}. Paths start at the job file's folder."
     looks_like_a_name = source.replace("-", "").replace("_", "").isalnum()
     if looks_like_a_name:
-        message += f" {nearest(source, NAMED)}"
+        message += f" {nearest(source, NAMED_DATA_SETS)}"
     raise JobError(message)

@@ -10,7 +10,7 @@ from typing import Any
 from fpray.core.errors import JobError
 from fpray.core.functions import split_function
 from fpray.families.settings import Job
-from fpray.inputs.settings import NAMED
+from fpray.inputs.settings import NAMED_DATA_SETS
 from fpray.job.parsing import parse_yaml, plain, read_yaml
 from fpray.job.sweep import expand
 from fpray.job.validate import validate
@@ -106,7 +106,7 @@ def _resolved_path(key: str, value: Any, folder: Path) -> Any:
     file_and_function = split_function(value)
     name = file_and_function[0] if file_and_function else value
     here, there = Path(name), folder / name
-    if name in NAMED or not here.exists():
+    if name in NAMED_DATA_SETS or not here.exists():
         return value
     if there.exists() and not there.samefile(here):
         raise JobError(f"{key}: {value} could be {here.absolute()} or {there}. Give the whole path.")

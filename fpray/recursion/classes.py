@@ -14,7 +14,7 @@ NOT_FINITE = "the model's logits are not finite"
 def classify(steps: Sequence[ClassifierStep], logits: Numbers, targets: Sequence[int]) -> None:
     """Fill the steps in from their logits, (steps, classes). A step whose logits are not finite gets no class."""
     precise = logits.astype(np.float64)
-    are_finite = np.isfinite(precise).all(1).tolist()
+    are_finite = np.all(np.isfinite(precise), axis=1).tolist()
     predictions = precise.argmax(1).tolist()
     confidences = _probabilities(precise, targets).tolist()
     ranks = _ranks(precise, np.array([step.label or 0 for step in steps])).tolist()

@@ -190,7 +190,7 @@ class Replay:
 
 def _compared_row_types(plan: RunPlan) -> dict[str, type[Row]]:
     """By table. `steps` comes first, since all else follows from it."""
-    row_types = [ControlRow, *(table.row_type for table in plan.tables)]
+    row_types: list[type[Row]] = [ControlRow, *(table.row_type for table in plan.tables)]
     by_table = {row_type.table: row_type for row_type in row_types if row_type.replayed_by}
     return {name: by_table[name] for name in (StepRow.table, TraceRow.table, *by_table)}
 

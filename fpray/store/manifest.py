@@ -170,7 +170,8 @@ class Manifest:
 
 
 def _read_entry(written: dict[str, Any]) -> Entry:
-    return Entry(**written | {"facts": Facts(**written["facts"])})
+    written["facts"] = Facts(**written["facts"])
+    return Entry(**written)
 
 
 def _written_entry(entry: Entry) -> dict[str, Any]:
@@ -183,5 +184,5 @@ def _read_schema(written: str) -> pa.Schema:
 
 
 def _read_commit(written: dict[str, Any]) -> Commit:
-    parts = {table: Part(*part) for table, part in written["parts"].items()}
-    return Commit(**written | {"parts": parts})
+    written["parts"] = {table: Part(*part) for table, part in written["parts"].items()}
+    return Commit(**written)

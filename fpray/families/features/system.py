@@ -12,8 +12,8 @@ from fpray.core.rows import Mask, Numbers
 from fpray.core.seeds import derive
 from fpray.core.work import Failure
 from fpray.families.features.explainers.base import Explainer, Query
+from fpray.families.features.explainers.keep import keep
 from fpray.families.features.explainers.settings import Explaining
-from fpray.families.features.keep import keep
 from fpray.inputs.cut import Cut
 from fpray.recursion.loop import System
 from fpray.recursion.verdict import jaccard

@@ -33,7 +33,7 @@ class ProtoDNN(nn.Module):
 
     normalize: Normalize | None = None
     """What its images need."""
-    rate = 5e-3
+    learning_rate = 5e-3
     """The default learning rate."""
 
     HIDDEN_CHANNELS = (32, 32, 32)
@@ -102,7 +102,7 @@ class ProtoVAE(nn.Module):
 
     normalize: Normalize | None = Normalize(mean=0.5, std=0.5)
     """What its images need."""
-    rate = 3e-3
+    learning_rate = 3e-3
     """The default learning rate."""
 
     OUTER_CHANNELS = 32

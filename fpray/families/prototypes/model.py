@@ -54,7 +54,7 @@ class PrototypeModel:
         return replace(self, device=device)
 
     @torch.no_grad()
-    def see(self, x: Tensor) -> Encoded:
+    def encode(self, x: Tensor) -> Encoded:
         """Encode normalized images. That one pass serves for the distances and, if it can, for the classes."""
         x = x.to(self.device, self.dtype)
         z = self.net.encode(x.clone())

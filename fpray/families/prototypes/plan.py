@@ -88,7 +88,7 @@ def _round_trip(model: PrototypeModel) -> tuple[Tensor, Encoded]:
     """Every prototype's decoded image, and what the model makes of those."""
     with torch.no_grad():
         decoded = model.net.decode(model.net.prototypes.clone())
-    encoded = model.see(decoded)
+    encoded = model.encode(decoded)
     if not all(encoded.finite):
         raise JobError(
             f"model.source: the distances or logits of decoded prototype {encoded.finite.index(False)} are not finite. "

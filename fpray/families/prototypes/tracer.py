@@ -58,7 +58,7 @@ class PrototypeTracer:
         if not images:
             return rows
 
-        encoded = model.see(model.medium.normalized(torch.from_numpy(np.stack(images))))
+        encoded = model.encode(model.medium.normalized(torch.from_numpy(np.stack(images))))
         system = Hopping(self.graph.successors, first_hops=encoded.distances.argmin(1).tolist())
         traces = recurse(system, [INPUT] * len(images), self.job.max_steps)
         for place, (row, trace) in enumerate(zip(usable, traces, strict=True)):

@@ -58,7 +58,7 @@ def _train(
             return authors_loss
         return authors_loss + job.training.self_consistency * inconsistency(net)
 
-    fit(net, loss, train, job.training, net.rate)
+    fit(net, loss, train, job.training, net.learning_rate)
 
     card = {"architecture": job.model.source, "n_classes": n_classes, "n_prototypes": job.model.prototypes}
     measurements = measured(net, train, test, len(rows))

@@ -16,9 +16,9 @@ from fpray.core.errors import JobError
 from fpray.families.sae.autoencoder import ActivationFunction, Normalization, Sae
 
 # The names of the files.
-CONFIG = "cfg.json"
-SPARSIFY = "sae.safetensors"
-SAELENS = "sae_weights.safetensors"
+CONFIG_FILE = "cfg.json"
+SPARSIFY_FILE = "sae.safetensors"
+SAELENS_FILE = "sae_weights.safetensors"
 
 Choices = Mapping[str, tuple[object, ...]]
 """For some keys of a config, the values that fpray implements. Any key may also be null."""
@@ -95,7 +95,9 @@ class Config:
         _require_implemented(cfg, SPARSIFY_CHOICES, SPARSIFY_OTHER_KEYS)
         width = cfg["d_in"]
         latents = cfg.get("num_latents") or width * cfg.get("expansion_factor", SPARSIFY_EXPANSION_FACTOR)
-        return cls(weights=SPARSIFY, width=width, latents=latents, activation=cfg.get("activation", "topk"), k=cfg["k"])
+        return cls(
+            weights=SPARSIFY_FILE, width=width, latents=latents, activation=cfg.get("activation", "topk"), k=cfg["k"]
+        )
 
     @classmethod
     def _from_old_saelens(cls, cfg: dict[str, Any]) -> Self:
@@ -111,7 +113,7 @@ class Config:
     @classmethod
     def _from_saelens(cls, cfg: dict[str, Any], training: dict[str, Any]) -> Self:
         return cls(
-            weights=SAELENS,
+            weights=SAELENS_FILE,
             width=cfg["d_in"],
             latents=cfg["d_sae"],
             activation=cfg.get("architecture", "standard").replace("standard", "relu"),
@@ -148,7 +150,7 @@ class Config:
         if loading_options is not None:
             return bool(loading_options.get("center_writing_weights"))
         # The oldest files don't say that it did.
-        return self.weights == SAELENS and "sae_lens_version" not in self.training
+        return self.weights == SAELENS_FILE and "sae_lens_version" not in self.training
 
     def load(self, folder: Path) -> Sae:
         """The SAE with the weights in this folder."""
@@ -181,7 +183,7 @@ class Config:
 
     def _take_encoder(self, file: "_WeightsFile") -> tuple[Tensor, Tensor]:
         """Its weights, as (latents, width), and its bias."""
-        if self.weights == SPARSIFY:
+        if self.weights == SPARSIFY_FILE:
             return file.take("encoder.weight", self.latents, self.width), file.take("encoder.bias", self.latents)
         bias_name = "b_gate" if self.activation == "gated" else "b_enc"
         return file.take("W_enc", self.width, self.latents).T, file.take(bias_name, self.latents)
@@ -199,7 +201,7 @@ class _WeightsFile:
 
     def take(self, name: str, *shape: int) -> Tensor:
         if name not in self.left or self.left[name].shape != shape:
-            raise _refusal(f"{self.name} has no `{name}` of shape {list(shape)}, as its {CONFIG} promises.")
+            raise _refusal(f"{self.name} has no `{name}` of shape {list(shape)}, as its {CONFIG_FILE} promises.")
         return self.left.pop(name)
 
     def require_all_taken(self) -> None:
@@ -215,7 +217,7 @@ def _require_implemented(cfg: dict[str, Any], choices: Choices, other_keys: Coll
         is_implemented = value in choices[key] if key in choices else key in other_keys
         if value is not None and not is_implemented:
             setting = f"{key}: {json.dumps(value)}"
-            raise _refusal(f"its {CONFIG} has `{setting}`, which fpray doesn't implement. {USE_ITS_LIBRARY}")
+            raise _refusal(f"its {CONFIG_FILE} has `{setting}`, which fpray doesn't implement. {USE_ITS_LIBRARY}")
 
 
 def _refusal(problem: str) -> JobError:

@@ -12,7 +12,7 @@ from fpray.core.errors import JobError, nearest
 from fpray.core.fingerprint import fingerprint
 from fpray.core.functions import locate_function, split_function
 from fpray.families.sae.autoencoder import Autoencoder, Foreign
-from fpray.families.sae.formats import CONFIG, SAELENS, SPARSIFY, Config
+from fpray.families.sae.formats import CONFIG_FILE, SAELENS_FILE, SPARSIFY_FILE, Config
 from fpray.families.sae.settings import Autoencoding
 from fpray.models.checkpoint import Checkpoint, HubFiles, LocalFiles
 from fpray.models.language.model import blocks_of, find_module
@@ -63,8 +63,8 @@ def locate_sae(settings: Autoencoding, net: "PreTrainedModel", folder: Path) -> 
         return adopt_sae(built.value, settings, net, built.digest)
 
     files = _pin(settings.source, settings, folder)
-    sae_folder = files.folder_with(CONFIG)
-    config = Config.read(sae_folder / CONFIG)
+    sae_folder = files.folder_with(CONFIG_FILE)
+    config = Config.read(sae_folder / CONFIG_FILE)
     module_name = _module_name(settings, config, net, sae_folder.name, has_subfolder=bool(files.subfolder))
     _check_width(config, net, module_name)
 
@@ -100,16 +100,18 @@ def _pin(source: str, settings: Autoencoding, folder: Path) -> SaeFiles:
     root = folder / Path(source).expanduser()
     for subfolder in subfolders:
         if source.startswith("hf:"):
-            on_hub = HubFiles.pin(source.removeprefix("hf:"), settings.revision, subfolder + CONFIG, "explainer.source")
+            on_hub = HubFiles.pin(
+                source.removeprefix("hf:"), settings.revision, subfolder + CONFIG_FILE, "explainer.source"
+            )
             if on_hub:
                 return SaeFiles(on_hub, subfolder)
-        elif (root / subfolder / CONFIG).is_file():
-            patterns = [glob.escape(subfolder) + name for name in (CONFIG, SPARSIFY, SAELENS)]
+        elif (root / subfolder / CONFIG_FILE).is_file():
+            patterns = [glob.escape(subfolder) + name for name in (CONFIG_FILE, SPARSIFY_FILE, SAELENS_FILE)]
             return SaeFiles(LocalFiles.pin(root, patterns), subfolder)
 
-    hookpoints = [path.parent.name for path in root.glob(f"*/{CONFIG}")]
+    hookpoints = [path.parent.name for path in root.glob(f"*/{CONFIG_FILE}")]
     hint = nearest(settings.hookpoint or "", hookpoints) if hookpoints else "Name the folder that has the SAE's."
-    raise JobError(f"explainer.hookpoint: {source} has no {subfolders[0]}{CONFIG}. {hint}")
+    raise JobError(f"explainer.hookpoint: {source} has no {subfolders[0]}{CONFIG_FILE}. {hint}")
 
 
 def _module_name(

@@ -17,7 +17,7 @@ from fpray.core.workspace import Workspace
 from fpray.families.plans import TrainingPlan
 from fpray.families.sae import activations
 from fpray.families.sae.autoencoder import Sae
-from fpray.families.sae.formats import CONFIG, SPARSIFY
+from fpray.families.sae.formats import CONFIG_FILE, SPARSIFY_FILE
 from fpray.families.sae.settings import FEWEST_TOKENS, SaeTraining, SaeTrainingJob
 from fpray.inputs.source import survey
 from fpray.inputs.text.prompts import Prompts, open_prompts
@@ -77,8 +77,8 @@ def _train(lm: LanguageModel, job: SaeTrainingJob, rows: list[InputRow]) -> dict
     tensors = {"encoder.weight": sae.W_enc, "encoder.bias": sae.b_enc, "W_dec": sae.W_dec, "b_dec": sae.b_dec}
     measured = _measure(sae, held_out) | {"n_train": len(z), "n_test": len(held_out)}
     return {
-        f"{training.hookpoint}/{CONFIG}": json.dumps(config).encode(),
-        f"{training.hookpoint}/{SPARSIFY}": save({name: tensor.cpu() for name, tensor in tensors.items()}),
+        f"{training.hookpoint}/{CONFIG_FILE}": json.dumps(config).encode(),
+        f"{training.hookpoint}/{SPARSIFY_FILE}": save({name: tensor.cpu() for name, tensor in tensors.items()}),
         CARD: {"format": FORMAT, "architecture": "topk-sae", "measured": measured},
     }
 

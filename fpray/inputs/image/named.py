@@ -10,7 +10,7 @@ import numpy as np
 from filelock import FileLock
 
 from fpray.core.errors import JobError, RunError
-from fpray.inputs.settings import NAMED
+from fpray.inputs.settings import NAMED_DATA_SETS
 
 if TYPE_CHECKING:
     from torchvision.datasets import VisionDataset
@@ -38,7 +38,7 @@ def _cache_folder() -> Path:
 def _download(name: str, split: str, cache: Path) -> "VisionDataset":
     from torchvision import datasets
 
-    dataset_class = getattr(datasets, NAMED[name])
+    dataset_class = getattr(datasets, NAMED_DATA_SETS[name])
     try:
         with redirect_stdout(sys.stderr):  # Standard output is for results, and not for torchvision's progress.
             return dataset_class(cache, train=split == "train", download=True)

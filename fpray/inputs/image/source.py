@@ -13,7 +13,7 @@ from fpray.inputs.image.folder import IMAGE_SUFFIXES, ImageFiles
 from fpray.inputs.image.named import fetch
 from fpray.inputs.image.parquet import ParquetImages, has_image_column
 from fpray.inputs.roles import Renamed, renamed_columns
-from fpray.inputs.settings import NAMED, Data
+from fpray.inputs.settings import NAMED_DATA_SETS, Data
 from fpray.inputs.source import Source
 
 IDX_IMAGES = re.compile(r"idx[34]")
@@ -33,7 +33,7 @@ def open_images(data: Data, folder: Path, default_split: str = "test") -> Source
     """Opens the images that a job's `data` names. A relative path starts at `folder`."""
     split = data.split or default_split
     renamed = renamed_columns(data, "image", "label")
-    if data.source in NAMED:
+    if data.source in NAMED_DATA_SETS:
         file = File.at(fetch(data.source, split))
         return open_npz(file, split, renamed)
 
@@ -48,7 +48,7 @@ def open_images(data: Data, folder: Path, default_split: str = "test") -> Source
 
 def holds_images(data: Data, folder: Path) -> bool:
     """Does a job's `data` name images, and not a table or text?"""
-    if data.source in NAMED:
+    if data.source in NAMED_DATA_SETS:
         return True
     files_by_storage = _files_by_storage(find_files(data.source, folder))
     if ImageStorage.PARQUET in files_by_storage:

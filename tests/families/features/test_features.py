@@ -14,7 +14,7 @@ from support import demo_net, images, job, linear, records
 from torch import nn
 
 import fpray
-from fpray.families.features.keep import keep_above_mean, keep_mass
+from fpray.families.features.explainers.keep import keep_above_mean, keep_mass
 from fpray.models.classifiers.architectures import small_cnn
 from fpray.models.classifiers.chain import as_chain
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fpray.families.features.explainers import settings as blocks
 from fpray.families.features.explainers.base import Explainer, Query
-from fpray.families.features.keep import keep
+from fpray.families.features.explainers.keep import keep
 
 
 @dataclass

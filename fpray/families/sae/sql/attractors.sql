@@ -27,7 +27,7 @@ SELECT
     attractor,
     coalesce(leader, input_id) AS first_input,
     count(*) AS prompts,
-    mode(final_token) AS commonest_token,
+    mode(final_token ORDER BY final_token) AS commonest_token,
     median(final_norm) AS final_norm,
     median(spectral_radius) AS spectral_radius
 FROM ends LEFT JOIN joined USING (experiment, input_id) JOIN experiments USING (experiment)
