@@ -5,18 +5,23 @@ VLLM := .venv-vllm
 ON_CPU ?= VLLM_TARGET_DEVICE=cpu VLLM_CPU_KVCACHE_SPACE=1 TRITON_INTERPRET=1 TORCHDYNAMO_DISABLE=1 \
 	CUDA_VISIBLE_DEVICES= GLOO_SOCKET_IFNAME=lo
 
-.PHONY: demo test test-local test-cluster test-vllm lint install
+.PHONY: demo test test-slow test-all test-processes test-nodes test-vllm lint docs install
 demo: install
 	$(BIN)/fpray demo
 
-# Side by side, as each spends much of its time waiting for processes to start.
 test: install
-	$(MAKE) --jobs 2 --keep-going test-local test-cluster
+	$(BIN)/pytest --quiet -m "not slow" --ignore tests/cluster/nodes
 
-test-local: install
-	$(BIN)/pytest --quiet --ignore tests/cluster/nodes
+test-all: test test-slow
 
-test-cluster: install
+# Side by side, as each spends much of its time waiting for processes to start.
+test-slow: install
+	$(MAKE) --jobs 2 --keep-going test-processes test-nodes
+
+test-processes: install
+	$(BIN)/pytest --quiet -m slow --ignore tests/cluster/nodes
+
+test-nodes: install
 	tests/cluster/nodes/sealed $(BIN)/pytest --quiet tests/cluster/nodes
 
 # In an environment of its own, as vLLM pins torch and takes 9 GB. The first line fails where the tests would skip.
@@ -29,6 +34,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: install
+	$(BIN)/python docs/columns.py
 
 install: .venv/installed
 
