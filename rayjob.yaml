@@ -22,7 +22,7 @@ spec:
           containers:
             - name: head
               # This repository at /fpray, installed with `pip install "/fpray[cluster]"`.
-              image: &image CHANGE-ME/fpray:0.1.0
+              image: &image CHANGE-ME/fpray:0.2.0
               envFrom: [{secretRef: {name: fpray}}]
               resources:
                 limits: {cpu: "2", memory: 8Gi}

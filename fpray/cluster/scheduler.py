@@ -57,7 +57,7 @@ class Scheduler:
         self.pool: WorkerPool
         self.queue: ShardQueue
         self.running: dict[TaskRef, RunningShard] = {}
-        self.with_suspects: dict[str, RetryPolicy] = {}
+        self.with_suspects: dict[str, RetryPolicy]
         """The policies that have deferred the blame for some input, by the key of their work."""
 
         self.room: dict[ResourceRequest, int] = {}
@@ -73,6 +73,7 @@ class Scheduler:
         """
         self.pool = ActorPool() if works[0].program.pooled else TaskPool()
         self.queue = ShardQueue(works, self.reader, self.embedded)
+        self.with_suspects = {}
         self.counted_at = time.monotonic()
         if self.progress_queue is None and not all(work.splittable for work in works):
             self.progress_queue = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": _on_this_node()})

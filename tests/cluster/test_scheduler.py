@@ -58,6 +58,16 @@ def test_an_input_that_raises_is_the_only_one_to_fail():
     assert [(list(event.ids), event.result) for event in done] == [([1], [1]), ([2, 3, 4], [2, 3, 4])]
 
 
+def test_a_later_round_does_not_report_an_earlier_ones_failures_again():
+    scheduler = Scheduler(workers=1, embedded=True)
+    rounds = [
+        toy_work("failing", lambda model: lambda rows: 1 / 0, [range(1)]),
+        toy_work("sound", lambda model: len, [range(1)]),
+    ]
+    keys = [[event.key for event in scheduler.execute([work]) if event is not None] for work in rounds]
+    assert keys == [["failing"], ["sound"]]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "cause"),
