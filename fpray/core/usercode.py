@@ -15,13 +15,19 @@ from fpray.core.errors import JobError, describe, nearest
 from fpray.core.fingerprint import describe_values
 from fpray.core.global_seeds import seeded
 
-NOT_THE_USERS = (Path(sysconfig.get_path("stdlib")).resolve(), Path(__file__).resolve().parents[1])
+STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
+THIS_PACKAGE = Path(__file__).resolve().parents[1]
+MAIN_MODULES = ("__main__", "__mp_main__")
+SEED = 0
+"""Weights that a function leaves random must be the same at every resume."""
 
 
 class Built(NamedTuple):
+    """What came out of a user's file."""
+
     value: Any
     digest: str
-    """Of the file, of the user's own modules that it imported, and of the numbers in their globals."""
+    """A hash of the file, of the user's own modules that it imported, and of the numbers in their globals."""
 
 
 def build(path: Path, function: str, key: str) -> Built:
@@ -30,77 +36,99 @@ def build(path: Path, function: str, key: str) -> Built:
 
 
 def fetch(path: Path, function: str, key: str) -> Built:
-    """The function itself."""
+    """As `build`, but the value is the function itself, which is not called."""
     return _run(path, function, key, call=False)
 
 
 def _run(path: Path, function: str, key: str, call: bool) -> Built:
     path = path.resolve()
+    with _fresh_imports(path.parent) as imported, seeded(SEED), redirect_stdout(sys.stderr):
+        module = _import_file(path, key)
+        value = _function_in(module, function, path, key)
+        if call:
+            with _blaming(key, path):
+                value = value()
+    module_digests = sorted(map(_module_digest, {module, *imported}))
+    digest = hashlib.sha256(repr((function, module_digests)).encode())
+    return Built(value, digest.hexdigest())
+
+
+def _import_file(path: Path, key: str) -> ModuleType:
     spec = importlib.util.spec_from_file_location(f"fpray_user_{path.stem}", path)
     assert spec is not None and spec.loader is not None
     module = importlib.util.module_from_spec(spec)
-    # Weights that the function leaves random must be the same at every resume.
-    with _own_imports(path.parent) as imported, seeded(0), redirect_stdout(sys.stderr):
-        sys.modules[spec.name] = module
-        with _blaming(key, path):
-            spec.loader.exec_module(module)
-        if not callable(value := getattr(module, function, None)):
-            names = [name for name, item in vars(module).items() if callable(item)]
-            raise JobError(f"{key}: {path} has no function `{function}`. {nearest(function, names)}")
-        with _blaming(key, path):
-            value = value() if call else value
-    contents = sorted(_module_digest(found) for found in {module, *imported})
-    return Built(value, hashlib.sha256(repr((function, contents)).encode()).hexdigest())
+    sys.modules[spec.name] = module
+    with _blaming(key, path):
+        spec.loader.exec_module(module)
+    return module
+
+
+def _function_in(module: ModuleType, name: str, path: Path, key: str) -> Any:
+    function = getattr(module, name, None)
+    if not callable(function):
+        choices = [choice for choice, value in vars(module).items() if callable(value)]
+        raise JobError(f"{key}: {path} has no function `{name}`. {nearest(name, choices)}")
+    return function
 
 
 @contextmanager
 def _blaming(key: str, path: Path) -> Iterator[None]:
+    """Turn whatever the user's code raises into an error that names the setting, and the line in their file."""
     try:
         yield
     except (Exception, SystemExit) as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
         place = f"{path}, line {lines[-1]}," if lines else path
         raise JobError(f"{key}: {place} raised {describe(error)}") from error
 
 
 @contextmanager
-def _own_imports(folder: Path) -> Iterator[list[ModuleType]]:
-    """Let a file import its neighbours afresh, and forget them afterwards.
+def _fresh_imports(folder: Path) -> Iterator[list[ModuleType]]:
+    """Let a file import its neighbours afresh, and forget them afterwards. The list that is yielded then holds them.
 
-    So a notebook never gets a stale helper, and cloudpickle sends the forgotten modules by value,
+    So a notebook never gets a stale module, and cloudpickle sends the forgotten modules by value,
     which is how they reach workers that share no disk with the driver.
     """
     stale = {name: module for name, module in _user_modules().items() if _file(module).is_relative_to(folder)}
     for name in stale:
         del sys.modules[name]
-    before, wrote_bytecode = set(sys.modules), sys.dont_write_bytecode
-    imported: list[ModuleType] = []
-    sys.path.insert(0, str(folder))
+    names_before = set(sys.modules)
+    bytecode_was_off = sys.dont_write_bytecode
     sys.dont_write_bytecode = True
+    sys.path.insert(0, str(folder))
     importlib.invalidate_caches()
+
+    imported: list[ModuleType] = []
     try:
         yield imported
     finally:
-        imported += [sys.modules.pop(name) for name in _user_modules() if name not in before]
+        for name in _user_modules().keys() - names_before:
+            imported.append(sys.modules.pop(name))
         sys.modules.update(stale)
         sys.path.remove(str(folder))
-        sys.dont_write_bytecode = wrote_bytecode
+        sys.dont_write_bytecode = bytecode_was_off
 
 
 def _user_modules() -> dict[str, ModuleType]:
-    files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in sys.modules.copy().items()}
-    return {
-        name: sys.modules[name]
-        for name, file in files.items()
-        if isinstance(file, str) and name not in ("__main__", "__mp_main__") and _is_users(file)
-    }
+    """The imported modules that the user wrote, by name."""
+    modules = {}
+    for name, module in sys.modules.copy().items():
+        # Asking a lazy module for an attribute may set off its import, and looking in its dictionary doesn't.
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if isinstance(file, str) and name not in MAIN_MODULES and _is_users_file(file):
+            modules[name] = module
+    return modules
 
 
-def _is_users(file: str) -> bool:
+def _is_users_file(file: str) -> bool:
     if not file.endswith(".py") or "site-packages" in file or "dist-packages" in file:
         return False
     path = Path(file)
-    return path.is_absolute() and path.is_file() and not any(map(path.resolve().is_relative_to, NOT_THE_USERS))
+    if not path.is_absolute() or not path.is_file():
+        return False
+    path = path.resolve()
+    return not path.is_relative_to(STANDARD_LIBRARY) and not path.is_relative_to(THIS_PACKAGE)
 
 
 def _file(module: ModuleType) -> Path:
@@ -108,6 +136,7 @@ def _file(module: ModuleType) -> Path:
 
 
 def _module_digest(module: ModuleType) -> str:
-    # Text is left out of the globals: it is where a file keeps its own, movable, location.
-    numbers = {name: value for name, value in vars(module).items() if not name.startswith("__")}
-    return hashlib.sha256(_file(module).read_bytes() + describe_values(numbers, text=False).encode()).hexdigest()
+    variables = {name: value for name, value in vars(module).items() if not name.startswith("__")}
+    # Text is left out, as it is where a file keeps its own location, which may change.
+    numbers = describe_values(variables, text=False)
+    return hashlib.sha256(_file(module).read_bytes() + numbers.encode()).hexdigest()
