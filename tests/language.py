@@ -29,12 +29,13 @@ def tokenizer():
 
 def chat_tokenizer():
     """The same, with a chat template in which `<s>` closes a turn."""
-    found = copy.deepcopy(tokenizer())
-    found.chat_template = "[{{ messages[0].content }}<s>{% if add_generation_prompt %}]{% endif %}"
-    return found
+    chatting = copy.deepcopy(tokenizer())
+    chatting.chat_template = "[{{ messages[0].content }}<s>{% if add_generation_prompt %}]{% endif %}"
+    return chatting
 
 
 def tiny(model_type="llama", width=WIDTH, attention="sdpa", **changes):
+    """A model of this architecture with three blocks and seeded random weights, for `tokenizer`."""
     torch.manual_seed(0)
     sizes = {"hidden_size": width, "num_hidden_layers": 3, "num_attention_heads": 1, "num_key_value_heads": 1}
     sizes |= {"head_dim": width, "intermediate_size": 48, "max_position_embeddings": 128, "initializer_range": 0.2}
@@ -72,20 +73,24 @@ def hooked_pass(net, module, tokens, position=-1, state=None):
 def greedy(net, tokens, limit, stops):
     """Decoding by its definition: one prompt, no cache, and a whole pass for each token."""
     reply = []
-    while len(reply) < limit and not (reply and reply[-1] in stops):
-        reply.append(int(net(torch.tensor([tokens + reply]), use_cache=False).logits[0, -1].argmax()))
+    for _ in range(limit):
+        logits = net(torch.tensor([tokens + reply]), use_cache=False).logits
+        reply.append(int(logits[0, -1].argmax()))
+        if reply[-1] in stops:
+            break
     return reply
 
 
 def poisoning(lm, net, name):
     """How far off a clean prompt is after a patched one that it starts with. A cache keeps blocks of up to 128."""
-    tokens, module = [20 + i % 61 for i in range(128)], net.base_model.get_submodule(name)
-    longer, patcher = [*tokens, 7, 8], backends.patcher(lm, name, 0)
-    expected, z = hooked_pass(net, module, longer)
+    tokens = [20 + i % 61 for i in range(128)]
+    longer = [*tokens, 7, 8]
+    patcher = backends.patcher(lm, name, 0)
+    expected, z = hooked_pass(net, net.base_model.get_submodule(name), longer)
     z = z[None].to(lm.device)
     list(patcher.logits([Reading(tokens, -1, z[0])], [-z]))
-    (found,) = patcher.logits([Reading(longer, -1, z[0])], [z])
-    return float((found[0].cpu().log_softmax(0) - expected).abs().max())
+    (logits,) = patcher.logits([Reading(longer, -1, z[0])], [z])
+    return float((logits[0].cpu().log_softmax(0) - expected).abs().max())
 
 
 def save_sparsify(folder, width=WIDTH, gain=1.0, bias=0.0, **config):
@@ -99,6 +104,8 @@ def save_sparsify(folder, width=WIDTH, gain=1.0, bias=0.0, **config):
 
 
 class Linear:
+    """A user's own autoencoder, whose reconstruction is `z @ W`."""
+
     def __init__(self, W):
         self.W = torch.as_tensor(W).float()
 

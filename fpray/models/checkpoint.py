@@ -3,7 +3,7 @@
 import getpass
 import hashlib
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -14,11 +14,17 @@ from fpray.core.errors import JobError, RunError
 from fpray.core.work import beside_driver
 from fpray.inputs.files.file import File
 
-PIECE = 64 << 20
+MODEL_FILES = ("*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken", "model*.safetensors")
+"""A published model's configuration, preprocessing and weights. No pickle is among them."""
+PIECE_BYTES = 64 << 20
+"""How much of a file travels from the driver at a time."""
+HOW_TO_LOG_IN = "Log in with `hf auth login`, or set HF_TOKEN."
 
 
 @dataclass(frozen=True)
 class HubFiles:
+    """One commit of a repository on the Hugging Face hub."""
+
     repository: str
     revision: str
     key: str
@@ -26,66 +32,80 @@ class HubFiles:
 
     @classmethod
     def pin(cls, repository: str, revision: str | None, file: str, key: str) -> Self | None:
-        """The revision that is current, or None if it has no such file."""
+        """The commit that `revision` stands for, or None if it has no such file."""
         from huggingface_hub import hf_hub_download
+        from huggingface_hub.errors import RemoteEntryNotFoundError
 
-        with _explained(repository, key) as absent:
+        with _explaining_refusals(repository, key):
             try:
                 path = Path(hf_hub_download(repository, file, revision=revision))
-            except absent:
+            except RemoteEntryNotFoundError:
                 return None
-        return cls(repository, path.parents[file.count("/")].name, key)
+        # The cache keeps a commit's files in a folder that is named after it.
+        snapshot = path.parents[file.count("/")]
+        return cls(repository, snapshot.name, key)
 
     @property
     def digest(self) -> str:
+        """What stands for these files in an experiment's id."""
         return f"{self.repository}@{self.revision}"
 
     def folder(self, patterns: Sequence[str]) -> Path:
-        """Download what matches, and nothing else."""
+        """Download the files that match, and no others."""
         from huggingface_hub import snapshot_download
         from huggingface_hub.utils import disable_progress_bars
 
         disable_progress_bars()
-        with _explained(self.repository, self.key):
+        with _explaining_refusals(self.repository, self.key):
             return Path(snapshot_download(self.repository, revision=self.revision, allow_patterns=list(patterns)))
 
 
 @contextmanager
-def _explained(repository: str, key: str) -> Iterator[type[Exception]]:
-    """The hub's refusals in our own words, which can't hold a token."""
+def _explaining_refusals(repository: str, key: str) -> Iterator[None]:
+    """Put the hub's refusals in our own words, which can't hold a token."""
     from huggingface_hub import errors
 
-    login = "Log in with `hf auth login`, or set HF_TOKEN."
     try:
-        yield errors.RemoteEntryNotFoundError
+        yield
     except errors.GatedRepoError:
         raise JobError(
-            f"{key}: {repository} is gated. Accept its terms at huggingface.co/{repository}. {login}"
+            f"{key}: {repository} is gated. Accept its terms at huggingface.co/{repository}. {HOW_TO_LOG_IN}"
         ) from None
     except (errors.RepositoryNotFoundError, errors.HFValidationError):
-        raise JobError(f"{key}: the hub has no {repository}. Check the name. If it is private: {login}") from None
+        raise JobError(
+            f"{key}: the hub has no {repository}. Check the name. If it is private: {HOW_TO_LOG_IN}"
+        ) from None
     except errors.RevisionNotFoundError:
         raise JobError(f"{key}: {repository} has no such revision.") from None
     except (OSError, errors.HfHubHTTPError) as error:
         raise RunError(
-            f"{repository} is not in the cache, and the hub didn't give it ({type(error).__name__}). {login}"
+            f"{repository} is not in the cache, and the hub didn't give it ({type(error).__name__}). {HOW_TO_LOG_IN}"
         ) from None
 
 
 @dataclass(frozen=True)
 class LocalFiles:
+    """Files in a folder on the driver's machine, as they were when the run began."""
+
     root: Path
     files: tuple[File, ...]
     digest: str
+    """A hash of their names and contents."""
     revision = None
 
     @classmethod
     def pin(cls, root: Path, patterns: Sequence[str]) -> Self:
-        paths = sorted({path for pattern in patterns for path in root.glob(pattern) if path.is_file()})
-        files, digest = tuple(map(File.at, paths)), hashlib.sha256()
-        for path, file in zip(paths, files, strict=True):
+        """The files under `root` that match."""
+        paths: set[Path] = set()
+        for pattern in patterns:
+            paths.update(path for path in root.glob(pattern) if path.is_file())
+        files = tuple(File.at(path) for path in sorted(paths))
+
+        digest = hashlib.sha256()
+        for file in files:
             with file.open() as stream:
-                digest.update(path.name.encode() + hashlib.file_digest(stream, "sha256").digest())  # type: ignore[call-overload]
+                content_digest = hashlib.file_digest(stream, "sha256")  # type: ignore[call-overload]
+            digest.update(Path(file.path).name.encode() + content_digest.digest())
         return cls(root, files, digest.hexdigest())
 
     def folder(self, patterns: Sequence[str]) -> Path:
@@ -98,19 +118,33 @@ class LocalFiles:
         copy.parent.mkdir(mode=0o700, exist_ok=True)
         with FileLock(f"{copy}.lock"):
             for file in self.files:
-                if not (path := copy / Path(file.path).relative_to(self.root)).exists():
-                    path.parent.mkdir(parents=True, exist_ok=True)
-                    with (unfinished := copy / ".unfinished").open("wb") as stream:
-                        for start in range(0, file.stamp[0] if file.stamp else 0, PIECE):
-                            stream.write(beside_driver.get()(partial(_piece, file, start)))
-                    unfinished.replace(path)
+                destination = copy / Path(file.path).relative_to(self.root)
+                if not destination.exists():
+                    _fetch_from_driver(file, destination, unfinished=copy / ".unfinished")
         return copy
 
 
-def _piece(file: File, start: int) -> bytes:
+Checkpoint = HubFiles | LocalFiles
+
+
+def refuse_missing_weights(names: Iterable[str]) -> None:
+    """Refuse a model of which transformers reports that its files lacked these weights."""
+    if missing := sorted(names):
+        raise JobError(f"model.source: its files lack weights such as `{missing[0]}`, which would be left random.")
+
+
+def _fetch_from_driver(file: File, destination: Path, unfinished: Path) -> None:
+    """The file gets its name only once it is whole."""
+    on_driver = beside_driver.get()
+    size = file.stamp[0] if file.stamp else 0
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    with unfinished.open("wb") as stream:
+        for start in range(0, size, PIECE_BYTES):
+            stream.write(on_driver(partial(_read_piece, file, start)))
+    unfinished.replace(destination)
+
+
+def _read_piece(file: File, start: int) -> bytes:
     with file.open() as stream:
         stream.seek(start)
-        return stream.read(PIECE)
-
-
-Checkpoint = HubFiles | LocalFiles
+        return stream.read(PIECE_BYTES)

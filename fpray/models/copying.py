@@ -1,4 +1,4 @@
-"""A copy of a network that its owner goes on using."""
+"""Copy a model that its owner goes on using."""
 
 import copy
 from typing import Any
@@ -7,8 +7,13 @@ from torch import Tensor, nn
 
 
 def copied(net: Any) -> Any:
-    """For a network that the caller goes on using: theirs keeps its mode, device and gradients."""
+    """A deep copy, so that the caller's own model keeps its mode, device and gradients."""
     # deepcopy refuses a tensor that was computed from others, as the old weight_norm leaves behind.
-    layers = net.modules() if isinstance(net, nn.Module) else ()
-    held = (value for layer in layers for value in vars(layer).values() if isinstance(value, Tensor))
-    return copy.deepcopy(net, {id(tensor): tensor.detach().clone() for tensor in held})
+    # So it is handed copies of those, as if it had made them already.
+    copies = {}
+    if isinstance(net, nn.Module):
+        for layer in net.modules():
+            for value in vars(layer).values():
+                if isinstance(value, Tensor):
+                    copies[id(value)] = value.detach().clone()
+    return copy.deepcopy(net, copies)

@@ -5,19 +5,33 @@ from pathlib import Path
 from fpray.core.errors import JobError
 from fpray.core.functions import split_function
 
-CARD, WEIGHTS = "model.json", "model.safetensors"
-"""The files of a model folder."""
+# The files of a model folder.
+CARD = "model.json"
+WEIGHTS = "model.safetensors"
+
+HUB_PREFIX = "hf:"
+PICKLE_SUFFIXES = (".pt", ".pth", ".pkl", ".ckpt", ".bin")
+
+
+def local_path(source: str, folder: Path) -> Path:
+    """A path that a job gives, which starts at the job's folder unless it is absolute."""
+    return folder / Path(source).expanduser()
 
 
 def locate_model(source: str, folder: Path, key: str = "model.source") -> Path:
     """The Python file or the model folder that `source` names."""
-    function = split_function(source)
-    path = folder / Path(function[0] if function else source).expanduser()
-    if (path if function else path / CARD).is_file():
+    if function := split_function(source):
+        path = local_path(function[0], folder)
+        required_file = path
+    else:
+        path = local_path(source, folder)
+        required_file = path / CARD
+    if required_file.is_file():
         return path
+
     if not path.exists():
         problem = f"there is nothing at {path}. Paths start at the job file's folder"
-    elif path.suffix in (".pt", ".pth", ".pkl", ".ckpt", ".bin"):
+    elif path.suffix in PICKLE_SUFFIXES:
         problem = f"{path} is a pickle, and fpray never unpickles. Build the model in a function"
     else:
         problem = f"{path} is not a model folder"
@@ -25,5 +39,9 @@ def locate_model(source: str, folder: Path, key: str = "model.source") -> Path:
 
 
 def locate_checkpoint(source: str, folder: Path, key: str) -> None:
-    if not source.startswith("hf:") and not (path := folder / Path(source).expanduser()).is_dir():
+    """Refuse a source that is neither a name on the hub nor a folder."""
+    if source.startswith(HUB_PREFIX):
+        return
+    path = local_path(source, folder)
+    if not path.is_dir():
         raise JobError(f"{key}: there is no folder {path}. For the hub, write `hf:OWNER/NAME`.")

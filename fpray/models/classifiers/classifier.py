@@ -1,8 +1,8 @@
 """A classifier with all that is needed to feed it, once it has shown that it behaves like one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
 import torch
@@ -13,16 +13,27 @@ from fpray.core.fingerprint import fingerprint
 from fpray.inputs.cut import Cut
 from fpray.inputs.cutting import Cutting
 from fpray.inputs.medium import Medium
-from fpray.models.classifiers.chain import Chain, as_chain
+from fpray.models.classifiers.autograd import Differentiated, Forward, by_autograd
+from fpray.models.classifiers.chain import Chain, checked_chain
 from fpray.models.classifiers.outputs import checked
 from fpray.models.device import prepare
 
-ACTIVATIONS_PER_BATCH = {"cpu": 4_600_000, "cuda": 500_000_000}
-"""A CPU is fastest while a batch stays in its cache; a GPU while it is kept full."""
+CPU_ACTIVATIONS_PER_BATCH = 4_600_000
+"""A CPU is fastest while a batch stays in its cache."""
+GPU_ACTIVATIONS_PER_BATCH = 500_000_000
+"""A GPU is fastest while it is kept full."""
+ACTIVATIONS_PER_WEIGHT = 2
+"""Weights too large for any cache are read once a batch, so a batch should outweigh them."""
+LARGEST_BATCH_FOR_WEIGHTS = 128
+SMALLEST_BATCH = 8
+LARGEST_BATCH = 4096
+RECORDED_LOGITS = 16
 
 
 @dataclass(frozen=True)
 class Classifier:
+    """A network that gives logits and, usually, gradients, for any number of inputs. `adopt` makes one."""
+
     net: nn.Module
     """From a batch of tensors to logits, frozen and in evaluation mode."""
     medium: Medium[Any]
@@ -31,10 +42,12 @@ class Classifier:
     n_classes: int
     classes: tuple[str, ...] | None
     activations: int
-    """The numbers that its layers produce for one input: a measure of both time and memory."""
+    """How many numbers its layers produce for one input: a measure of both time and memory."""
     digest: str
     probe: list[float]
-    """Its first logits for a fixed input."""
+    """Its first logits for the first of `probe_inputs`."""
+    probe_inputs: Tensor = field(kw_only=True, compare=False, repr=False)
+    """A few fixed inputs, on the CPU."""
     device: str = "cpu"
     aliases: dict[str, int] = field(default_factory=dict)
     """Other names for its classes."""
@@ -42,25 +55,32 @@ class Classifier:
 
     @cached_property
     def batch_size(self) -> int:
-        fitting = ACTIVATIONS_PER_BATCH["cpu" if self.device == "cpu" else "cuda"] // self.activations
-        # Weights too large for any cache are read once a batch, so a batch should outweigh them.
-        outweighing = 2 * sum(weight.numel() for weight in self.net.parameters()) // self.activations
-        return min(4096, max(8, fitting, min(128, outweighing)))
+        """The most inputs that go through the network at a time."""
+        budget = CPU_ACTIVATIONS_PER_BATCH if self.device == "cpu" else GPU_ACTIVATIONS_PER_BATCH
+        within_budget = budget // self.activations
+        n_weights = sum(weight.numel() for weight in self.net.parameters())
+        outweighing = min(ACTIVATIONS_PER_WEIGHT * n_weights // self.activations, LARGEST_BATCH_FOR_WEIGHTS)
+        wanted = max(within_budget, outweighing, SMALLEST_BATCH)
+        return min(wanted, LARGEST_BATCH)
 
     @property
     def dtype_name(self) -> str:
+        """The dtype as a job writes it."""
         return str(self.dtype).removeprefix("torch.")
 
     @cached_property
     def chain(self) -> Chain | None:
-        return as_chain(self.net) if self.device == "cpu" else None
-
-    def to(self, device: str) -> Self:
-        prepare(device)
-        return replace(self, net=self.net.to(device), device=device)
+        """A faster way through the network, where there is one and it has passed its check in this process."""
+        return checked_chain(self.net, self.probe_inputs) if self.device == "cpu" else None
 
     def __getstate__(self) -> dict[str, Any]:
+        # oneDNN's weights can't be pickled, and another process has to check the chain for itself.
         return {name: value for name, value in vars(self).items() if name != "chain"}
+
+    def to(self, device: str) -> Self:
+        """The classifier on this device. Its network is moved there, not copied."""
+        prepare(device)
+        return replace(self, net=self.net.to(device), device=device)
 
     def cut(self, inputs: Sequence[Any], cutting: Cutting) -> Cut:
         """Decoded inputs as the network receives them, on its device."""
@@ -68,40 +88,56 @@ class Classifier:
 
     @torch.no_grad()
     def logits(self, x: Tensor) -> Tensor:
+        """(inputs, classes)"""
+        batches = x.split(self.batch_size)
+        if self.chain:
+            return torch.cat([self.chain.logits(batch) for batch in batches])
         # A copy, as a network may well change its input in place.
-        forward = self.chain.logits if self.chain else lambda batch: self.net(batch.clone())
-        return torch.cat([forward(batch) for batch in x.split(self.batch_size)])
+        return torch.cat([self.net(batch.clone()) for batch in batches])
 
-    def gradients(self, x: Tensor, target: Tensor, forward: Callable[[Tensor], Tensor] | None = None) -> Tensor:
-        """Of each row's target logit, with respect to that row."""
-        return self.differentiate(x, target, forward)[0]
+    def gradients(self, x: Tensor, target: Tensor, forward: Forward | None = None) -> Tensor:
+        """The gradient of each row's target logit, with respect to that row. `forward` stands in for the network."""
+        gradients, _ = self.differentiate(x, target, forward)
+        return gradients
 
-    def differentiate(
-        self, x: Tensor, target: Tensor, forward: Callable[[Tensor], Tensor] | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """The gradients, and the logits that came up on the way."""
-        way = self.chain.gradients if self.chain and not forward else partial(_by_autograd, forward or self.net)
-        gradients, logits = zip(*map(way, x.split(self.batch_size), target.split(self.batch_size)), strict=True)
-        return torch.cat(gradients), torch.cat(logits)
-
-
-@torch.enable_grad()
-def _by_autograd(forward: Any, x: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-    logits = forward((x := x.detach().requires_grad_()).clone())
-    return torch.autograd.grad(logits.gather(1, target[:, None]).sum(), x)[0], logits.detach()
+    def differentiate(self, x: Tensor, target: Tensor, forward: Forward | None = None) -> Differentiated:
+        """As `gradients`, with the logits that came up on the way."""
+        batches = zip(x.split(self.batch_size), target.split(self.batch_size), strict=True)
+        if self.chain and not forward:
+            results = [self.chain.gradients(*batch) for batch in batches]
+        else:
+            results = [by_autograd(forward or self.net, *batch) for batch in batches]
+        gradients = torch.cat([result.gradients for result in results])
+        logits = torch.cat([result.logits for result in results])
+        return Differentiated(gradients, logits)
 
 
 def adopt(net: Any, medium: Medium[Any], probe: Tensor, classes: tuple[str, ...] | None, code: str = "") -> Classifier:
-    """Take a network over, once it has shown that it maps `probe` to logits, and always the same."""
+    """Take a network over, once it has shown that it maps the batch `probe` to logits, and always to the same.
+
+    `code` is a digest of whatever else decides its results, such as its source.
+    """
     if not isinstance(net, nn.Module) or isinstance(net, torch.jit.ScriptModule):
         raise JobError(f"model.source: the model must be a plain torch module, not a {type(net).__name__}.")
-    net, logits, activations = checked(net.eval().requires_grad_(False).to("cpu", probe.dtype), probe)
-    if classes and len(classes) != logits.shape[1]:
-        raise JobError(f"model.classes: {len(classes)} names for {logits.shape[1]} outputs.")
-    digest = fingerprint(net, code + medium.identity)
-    model = Classifier(net, medium, probe.dtype, logits.shape[1], classes, activations, digest, logits[0, :16].tolist())
+    frozen = net.eval().requires_grad_(False).to("cpu", probe.dtype)
+    net, logits, activations = checked(frozen, probe)
+    n_classes = logits.shape[1]
+    if classes and len(classes) != n_classes:
+        raise JobError(f"model.classes: {len(classes)} names for {n_classes} outputs.")
+
+    model = Classifier(
+        net=net,
+        medium=medium,
+        dtype=probe.dtype,
+        n_classes=n_classes,
+        classes=classes,
+        activations=activations,
+        digest=fingerprint(net, code + medium.identity),
+        probe=logits[0, :RECORDED_LOGITS].tolist(),
+        probe_inputs=probe.clone(),
+    )
     try:
-        model.gradients(probe[:1], logits[:1].argmax(1))
+        by_autograd(net, probe[:1], logits[:1].argmax(1))
     except RuntimeError:
         return replace(model, differentiable=False)
     return model

@@ -1,66 +1,108 @@
 """Classifiers from `timm:`, `hf:`, or a folder as transformers saves one."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from fpray.core.errors import JobError, describe
-from fpray.models.checkpoint import HubFiles
+from fpray.models.checkpoint import MODEL_FILES, HubFiles, refuse_missing_weights
 from fpray.models.classifiers import published
 from fpray.models.classifiers.classifier import Classifier
-from fpray.models.classifiers.settings import AnyClassifier
+from fpray.models.classifiers.settings import TIMM_PREFIX, AnyClassifier
 from fpray.models.classifiers.text import adopt_text
-from fpray.models.language.model import FILES
+from fpray.models.locate import HUB_PREFIX, local_path
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig, PreTrainedModel
+
+TIMMS_OWNER = "timm/"
+UNNAMED_FIRST_CLASS = "LABEL_0"
 
 
-def load(settings: AnyClassifier, folder: Path) -> tuple[Classifier, str | None]:
-    """The model, and its commit on the hub."""
-    library, _, name = settings.source.partition(":")
+class PublishedClassifier(NamedTuple):
+    """A classifier that was read from its publisher's files."""
+
+    model: Classifier
+    revision: str | None
+    """Its commit on the hub, or None if it came from a folder."""
+
+
+def load(settings: AnyClassifier, folder: Path) -> PublishedClassifier:
+    """Fetch and adopt the model that the settings name."""
     if not settings.on_hub:
-        return _from_transformers(folder / Path(settings.source).expanduser(), settings), None
-    repository = f"timm/{name}" if library == "timm" and "/" not in name else name
-    if library == "timm" and "." not in name and "/" not in name:
-        from timm.models import get_pretrained_cfg
+        model = _from_transformers(local_path(settings.source, folder), settings)
+        return PublishedClassifier(model, None)
 
-        repository = getattr(get_pretrained_cfg(name), "hf_hub_id", None) or repository
-    if not (files := HubFiles.pin(repository, settings.revision, "config.json", "model.source")):
+    repository = _repository(settings.source)
+    files = HubFiles.pin(repository, settings.revision, "config.json", "model.source")
+    if files is None:
         raise JobError(f"model.source: {settings.source} has no config.json.")
-    read = published.from_timm if library == "timm" or repository.startswith("timm/") else _from_transformers
-    return read(files.folder(FILES), settings), files.revision
+    downloaded = files.folder(MODEL_FILES)
+    if settings.source.startswith(TIMM_PREFIX) or repository.startswith(TIMMS_OWNER):
+        model = published.from_timm(downloaded, settings)
+    else:
+        model = _from_transformers(downloaded, settings)
+    return PublishedClassifier(model, files.revision)
 
 
-def class_names(config: Any) -> tuple[str, ...] | None:
+def class_names(config: "PreTrainedConfig") -> tuple[str, ...] | None:
+    """The names of a model's classes, if its configuration has real ones. A model for another task is refused."""
     if config.problem_type in ("regression", "multi_label_classification"):
         raise JobError(f"model.source: it is for {config.problem_type}, and a recursion needs one predicted class.")
-    names = tuple(str(config.id2label[number]) for number in range(config.num_labels))
-    return None if names[0] == "LABEL_0" else names
+    labels = cast("dict[int, str]", config.id2label)
+    names = tuple(str(labels[number]) for number in range(len(labels)))
+    return None if names[0] == UNNAMED_FIRST_CLASS else names
+
+
+def _repository(source: str) -> str:
+    if source.startswith(HUB_PREFIX):
+        return source.removeprefix(HUB_PREFIX)
+    name = source.removeprefix(TIMM_PREFIX)
+    if "/" in name:
+        return name
+    if "." not in name:
+        # An architecture alone, such as `resnet18`, stands for the weights that timm prefers for it.
+        from timm.models import get_pretrained_cfg
+
+        if preferred := getattr(get_pretrained_cfg(name), "hf_hub_id", None):
+            return preferred
+    return TIMMS_OWNER + name
 
 
 def _from_transformers(folder: Path, settings: AnyClassifier) -> Classifier:
     import transformers
 
     transformers.logging.disable_progress_bar()
-    safely: Any = {"trust_remote_code": False}
+    with _explaining_failures():
+        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    architecture = config.architectures[0] if config.architectures else "model of no stated kind"
+
+    if "ForImageClassification" in architecture:
+        net, processor = _read(folder, transformers.AutoModelForImageClassification, transformers.AutoImageProcessor)
+        return published.from_transformers(net, processor, settings.classes or class_names(config), settings)
+    if "ForSequenceClassification" in architecture:
+        net, tokenizer = _read(folder, transformers.AutoModelForSequenceClassification, transformers.AutoTokenizer)
+        return adopt_text(net, tokenizer, settings.classes or class_names(config), settings.dtype)
+    raise JobError(f"model.source: it is a {architecture}, not a classifier of images or of text.")
+
+
+def _read(folder: Path, auto_model: Any, auto_preprocessing: Any) -> tuple["PreTrainedModel", Any]:
+    """The network and its preprocessing, through two of transformers' `Auto` classes, which share no type."""
+    with _explaining_failures():
+        net, report = auto_model.from_pretrained(
+            folder, use_safetensors=True, output_loading_info=True, trust_remote_code=False
+        )
+        preprocessing = auto_preprocessing.from_pretrained(folder, trust_remote_code=False)
+    refuse_missing_weights(report["missing_keys"])
+    return net, preprocessing
+
+
+@contextmanager
+def _explaining_failures() -> Iterator[None]:
     try:
-        config = transformers.AutoConfig.from_pretrained(folder, **safely)
-        made_as = (config.architectures or ["model of no stated kind"])[0]
-        if not (images := "ForImageClassification" in made_as) and "ForSequenceClassification" not in made_as:
-            raise JobError(f"model.source: it is a {made_as}, not a classifier of images or of text.")
-        auto: Any = (
-            transformers.AutoModelForImageClassification if images else transformers.AutoModelForSequenceClassification
-        )
-        net, report = auto.from_pretrained(folder, use_safetensors=True, output_loading_info=True, **safely)
-        reader = (transformers.AutoImageProcessor if images else transformers.AutoTokenizer).from_pretrained(
-            folder, **safely
-        )
-    except JobError:
-        raise
+        yield
     except (ValueError, OSError) as error:
         raise JobError(
             f"model.source: it needs safetensors weights and its preprocessing. {describe(error)}"
         ) from error
-    if missing := sorted(report["missing_keys"]):
-        raise JobError(f"model.source: its files lack weights such as `{missing[0]}`, which would be left random.")
-    classes = settings.classes or class_names(config)
-    if images:
-        return published.from_transformers(net, reader, classes, settings)
-    return adopt_text(net, reader, classes, settings.dtype)

@@ -1,15 +1,16 @@
-"""A job's model says what its inputs are, and so how to read the data."""
+"""Open a job's classifier and its data together, as the model says what its inputs are, and so how to read them.
 
+The modules for tables and for published models are imported only by a job that needs them, as they take a while.
+"""
+
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from typing import Any, NamedTuple
-
-from torch import nn
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fpray.core import usercode
 from fpray.core.errors import JobError
-from fpray.core.functions import locate_function, split_function
+from fpray.core.functions import locate_function
 from fpray.core.workspace import Workspace
 from fpray.inputs.image.medium import ImageMedium
 from fpray.inputs.image.source import holds_images, open_images
@@ -20,14 +21,20 @@ from fpray.inputs.text.source import held_texts, open_texts
 from fpray.models.classifiers.architectures import ARCHITECTURES
 from fpray.models.classifiers.classifier import Classifier
 from fpray.models.classifiers.images import adopt_images, image_medium, load_trained, written_out
+from fpray.models.classifiers.kinds import ModelKind, ModelOrigin, kind_of, origin_of
 from fpray.models.classifiers.settings import AnyClassifier
 from fpray.models.copying import copied
-from fpray.models.locate import CARD
 
-FOR_IMAGES, FOR_TABLES = ("input_shape", "normalize", "fit"), ("columns", "categorical")
+if TYPE_CHECKING:
+    from fpray.inputs.table.source import Expected, TableSource
+
+IMAGE_KEYS = ("input_shape", "normalize", "fit")
+TABLE_KEYS = ("columns", "categorical")
 
 
 class Opened(NamedTuple):
+    """A classifier, and the inputs to explain it on."""
+
     model: Classifier
     source: Source
     settings: AnyClassifier
@@ -35,75 +42,128 @@ class Opened(NamedTuple):
 
 
 def open_files(settings: AnyClassifier, data: Data, workspace: Workspace) -> Opened:
-    folder = workspace.folder
-    if split_function(settings.source):
-        location = locate_function(settings.source, folder, "model.source")
-        given, code = workspace.once(settings, lambda: usercode.build(*location, "model.source"))
-        if not (isinstance(given, tuple) or settings.input_shape or holds_images(data, folder)):
+    """Open the model and the data that a job file names."""
+    match origin_of(settings, workspace.folder):
+        case ModelOrigin.FUNCTION:
+            return _open_function(settings, data, workspace)
+        case ModelOrigin.TRAINED:
+            return _open_trained(settings, data, workspace)
+        case ModelOrigin.PUBLISHED:
+            return _open_published(settings, data, workspace)
+
+
+def open_objects(settings: AnyClassifier, user_model: Any, inputs: Any, labels: Any) -> Opened:
+    """Open a model and inputs that the caller holds. The model is copied, and the caller's is left as it is."""
+
+    def is_for_table() -> bool:
+        return hasattr(user_model, "predict_proba") or as_array(inputs).ndim == 2
+
+    match kind_of(user_model, is_for_table):
+        case ModelKind.TABLE_MODEL:
+            from fpray.inputs.table.source import held_table
+
+            return _open_table(copied(user_model), partial(held_table, inputs, labels), settings)
+        case ModelKind.IMAGE_NETWORK:
+            images = as_images(inputs)
+            with_shape = replace(settings, input_shape=settings.input_shape or images.shape[1:])
+            model = _adopt_network(copied(user_model), with_shape)
+            return _opened(model, InMemory(images, labels), settings)
+        case ModelKind.TORCHVISION_PAIR:
+            net, weights = user_model
+            model = _adopt_torchvision((copied(net), weights), settings)
+            return _opened(model, InMemory(as_images(inputs), labels), settings)
+        case ModelKind.TEXT_PAIR:
+            net, tokenizer = user_model
+            model = _adopt_text((copied(net), tokenizer), settings)
+            texts = [inputs] if isinstance(inputs, str) else list(inputs)
+            return _opened(model, held_texts(texts, labels), settings)
+
+
+def _open_function(settings: AnyClassifier, data: Data, workspace: Workspace) -> Opened:
+    path, function = locate_function(settings.source, workspace.folder, "model.source")
+    user_model, code = workspace.once(settings, lambda: usercode.build(path, function, "model.source"))
+
+    def is_for_table() -> bool:
+        return not settings.input_shape and not holds_images(data, workspace.folder)
+
+    adopt: Callable[[Any, AnyClassifier, str], Classifier]
+    match kind_of(user_model, is_for_table):
+        case ModelKind.TABLE_MODEL:
             from fpray.inputs.table.source import open_table
 
-            read = partial(open_table, data, folder)
-            return workspace.once((settings, repr(data)), lambda: _table(given, read, settings, code))
-        model = workspace.once((settings, "adopted"), lambda: _adopt(given, settings, code))
-    elif not settings.on_hub and (folder / Path(settings.source).expanduser() / CARD).is_file():
-        model = workspace.once(settings, lambda: _adopt(*load_trained(settings, folder, ARCHITECTURES)))
-    else:
-        from fpray.models.classifiers import hub
-
-        model, revision = workspace.once(settings, lambda: hub.load(settings, folder))
-        settings = replace(settings, revision=revision)
-    opener = open_images if isinstance(model.medium, ImageMedium) else open_texts
-    return _opened(model, workspace.once((opener, repr(data)), lambda: opener(data, folder)), settings)
+            read = partial(open_table, data, workspace.folder)
+            return workspace.once((settings, repr(data)), lambda: _open_table(user_model, read, settings, code))
+        case ModelKind.IMAGE_NETWORK:
+            adopt = _adopt_network
+        case ModelKind.TORCHVISION_PAIR:
+            adopt = _adopt_torchvision
+        case ModelKind.TEXT_PAIR:
+            adopt = _adopt_text
+    model = workspace.once((settings, "adopted"), lambda: adopt(user_model, settings, code))
+    return _with_data(model, settings, data, workspace)
 
 
-def open_objects(settings: AnyClassifier, given: Any, inputs: Any, labels: Any) -> Opened:
-    if isinstance(given, tuple):
-        model = _adopt((copied(given[0]), *given[1:]), settings)
-        if isinstance(model.medium, ImageMedium):
-            return _opened(model, InMemory(as_images(inputs), labels), settings)
-        return _opened(model, held_texts([inputs] if isinstance(inputs, str) else list(inputs), labels), settings)
-    if hasattr(given, "predict_proba") or as_array(inputs).ndim == 2:
-        from fpray.inputs.table.source import held_table
+def _open_trained(settings: AnyClassifier, data: Data, workspace: Workspace) -> Opened:
+    def load() -> Classifier:
+        net, as_trained = load_trained(settings, workspace.folder, ARCHITECTURES)
+        return _adopt_network(net, as_trained)
 
-        return _table(copied(given), partial(held_table, inputs, labels), settings)
-    images = as_images(inputs)
-    model = _adopt(copied(given), replace(settings, input_shape=settings.input_shape or images.shape[1:]))
-    return _opened(model, InMemory(images, labels), settings)
+    return _with_data(workspace.once(settings, load), settings, data, workspace)
 
 
-def _adopt(given: Any, settings: AnyClassifier, code: str = "") -> Classifier:
-    if not isinstance(given, tuple):
-        return adopt_images(given, image_medium(settings), settings, code)
-    from fpray.models.classifiers import hub, published, text
+def _open_published(settings: AnyClassifier, data: Data, workspace: Workspace) -> Opened:
+    from fpray.models.classifiers import hub
 
-    if len(given) == 2 and isinstance(given[0], nn.Module):
-        net: Any = given[0]
-        if hasattr(given[1], "transforms"):
-            return published.from_torchvision(net, given[1], settings, code)
-        if hasattr(given[1], "mask_token_id"):
-            return text.adopt_text(net, given[1], settings.classes or hub.class_names(net.config), settings.dtype, code)
-    raise JobError(
-        "model.source: a pair is a torchvision model and its weights, or a text classifier and its tokenizer."
-    )
+    model, revision = workspace.once(settings, lambda: hub.load(settings, workspace.folder))
+    return _with_data(model, replace(settings, revision=revision), data, workspace)
 
 
-def _opened(model: Classifier, source: Source, settings: AnyClassifier) -> Opened:
-    if isinstance(model.medium, ImageMedium):
-        _refuse(settings, FOR_TABLES, "images")
-        return Opened(model, source, written_out(settings, model.medium, model.classes))
-
-    _refuse(settings, FOR_IMAGES + FOR_TABLES, "text")
-    return Opened(model, source, replace(settings, classes=model.classes))
+def _adopt_network(net: Any, settings: AnyClassifier, code: str = "") -> Classifier:
+    return adopt_images(net, image_medium(settings), settings, code)
 
 
-def _table(given: Any, read: Any, settings: AnyClassifier, code: str = "") -> Opened:
+def _adopt_torchvision(pair: tuple[Any, Any], settings: AnyClassifier, code: str = "") -> Classifier:
+    from fpray.models.classifiers.published import from_torchvision
+
+    net, weights = pair
+    return from_torchvision(net, weights, settings, code)
+
+
+def _adopt_text(pair: tuple[Any, Any], settings: AnyClassifier, code: str = "") -> Classifier:
+    from fpray.models.classifiers.hub import class_names
+    from fpray.models.classifiers.text import adopt_text
+
+    net, tokenizer = pair
+    return adopt_text(net, tokenizer, settings.classes or class_names(net.config), settings.dtype, code)
+
+
+def _open_table(
+    user_model: Any, read: "Callable[[Expected], TableSource]", settings: AnyClassifier, code: str = ""
+) -> Opened:
     from fpray.models.classifiers.tabular import adopt_table
 
-    _refuse(settings, FOR_IMAGES, "tables")
-    model, table = adopt_table(given, read, settings, code)
+    _refuse_keys(settings, IMAGE_KEYS, "tables")
+    model, table = adopt_table(user_model, read, settings, code)
     return Opened(model, table, replace(settings, classes=model.classes, columns=table.layout.names))
 
 
-def _refuse(settings: AnyClassifier, keys: tuple[str, ...], title: str) -> None:
-    if given := [key for key in keys if getattr(settings, key) is not None]:
-        raise JobError(f"model.{given[0]}: it has no effect on a model of {title}. Leave this key out.")
+def _with_data(model: Classifier, settings: AnyClassifier, data: Data, workspace: Workspace) -> Opened:
+    """A model of images or of text, with the job's data read as such."""
+    open_source = open_images if isinstance(model.medium, ImageMedium) else open_texts
+    source = workspace.once((open_source, repr(data)), lambda: open_source(data, workspace.folder))
+    return _opened(model, source, settings)
+
+
+def _opened(model: Classifier, source: Source, settings: AnyClassifier) -> Opened:
+    """A model of images or of text, with its settings checked and written out."""
+    if isinstance(model.medium, ImageMedium):
+        _refuse_keys(settings, TABLE_KEYS, "images")
+        return Opened(model, source, written_out(settings, model.medium, model.classes))
+    _refuse_keys(settings, IMAGE_KEYS + TABLE_KEYS, "text")
+    return Opened(model, source, replace(settings, classes=model.classes))
+
+
+def _refuse_keys(settings: AnyClassifier, keys: tuple[str, ...], inputs: str) -> None:
+    for key in keys:
+        if getattr(settings, key) is not None:
+            raise JobError(f"model.{key}: it has no effect on a model of {inputs}. Leave this key out.")

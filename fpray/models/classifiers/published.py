@@ -1,54 +1,48 @@
 """Published image classifiers, with their own preprocessing and class names: timm's, transformers', torchvision's."""
 
 import json
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 from torch import Tensor, nn
 
 from fpray.core.errors import JobError, describe
+from fpray.inputs.image.decoding import Shape
 from fpray.inputs.image.medium import ImageMedium
 from fpray.inputs.image.settings import Normalize
 from fpray.models.classifiers.classifier import Classifier
 from fpray.models.classifiers.images import adopt_images
 from fpray.models.classifiers.settings import ImageModel
 
+if TYPE_CHECKING:
+    from torchvision.models import WeightsEnum
+    from transformers import BaseImageProcessor
 
-def from_timm(folder: Path, settings: ImageModel) -> Classifier:
-    import timm
-    from timm.data import ImageNetInfo, create_transform, infer_imagenet_subset, resolve_model_data_config
+WHITE_IN_8_BITS = 255
+WHITE_IN_16_BITS = 65535
+NOISE_SHAPE = (300, 400, 3)
+NOISE_SEED = 0
+PORTRAIT_WIDTH = 200
+TENTHS = 10
+IMAGENET_CLASSES = 1000
 
-    if not (folder / "model.safetensors").is_file():
-        raise JobError(f"model.source: {settings.source} has no model.safetensors, and fpray never unpickles.")
-    try:
-        net = timm.create_model(f"local-dir:{folder}", pretrained=True)
-    except (RuntimeError, KeyError) as error:
-        raise JobError(f"model.source: timm can't build {settings.source}: {describe(error)}") from error
-    card, config = json.loads((folder / "config.json").read_bytes()), resolve_model_data_config(net)
-    if not net.num_classes:
-        raise JobError(f"model.source: {settings.source} has no head, so it gives features and not classes.")
-    classes = card.get("label_names")
-    # timm itself goes by the number of classes. A model tuned for 1,000 others must not get ImageNet's names.
-    if (
-        not classes
-        and "in" in str(card.get("pretrained_cfg", {}).get("tag"))
-        and (subset := infer_imagenet_subset(net))
-    ):
-        classes = ImageNetInfo(subset).label_descriptions(detailed=False)
-    return _adopt(net, create_transform(**config), config["mean"], config["std"], classes, settings)
-
-
-def from_torchvision(net: nn.Module, weights: Any, settings: ImageModel, code: str) -> Classifier:
-    transform = weights.transforms()
-    return _adopt(net, transform, transform.mean, transform.std, weights.meta["categories"], settings, code)
+Transform = Callable[[Image.Image], Tensor]
+"""A publisher's preprocessing, from a picture to what the network receives."""
 
 
 class Logits(nn.Module):
+    """An image classifier of transformers, as a function from a tensor to a tensor.
+
+    Its name and attributes are hashed into experiments' ids, and must not change.
+    """
+
     def __init__(self, net: nn.Module) -> None:
         super().__init__()
         self.net = net
@@ -57,52 +51,123 @@ class Logits(nn.Module):
         return self.net(pixel_values=x).logits
 
 
-def from_transformers(net: Any, processor: Any, classes: tuple[str, ...] | None, settings: ImageModel) -> Classifier:
-    normalizes = getattr(processor, "do_normalize", False)
-    mean, std = (processor.image_mean, processor.image_std) if normalizes else (0.0, 1.0)
-    return _adopt(Logits(net), partial(_pixel_values, processor), mean, std, classes, settings)
+def from_timm(folder: Path, settings: ImageModel) -> Classifier:
+    """Adopt the model in a folder as timm publishes one."""
+    import timm
+    from timm.data import create_transform, resolve_model_data_config
+
+    if not (folder / "model.safetensors").is_file():
+        raise JobError(f"model.source: {settings.source} has no model.safetensors, and fpray never unpickles.")
+    try:
+        net = timm.create_model(f"local-dir:{folder}", pretrained=True)
+    except (RuntimeError, KeyError) as error:
+        raise JobError(f"model.source: timm can't build {settings.source}: {describe(error)}") from error
+    if not net.num_classes:
+        raise JobError(f"model.source: {settings.source} has no head, so it gives features and not classes.")
+
+    preprocessing = resolve_model_data_config(net)
+    normalize = _normalize(preprocessing["mean"], preprocessing["std"])
+    return _adopt(net, create_transform(**preprocessing), normalize, _timm_classes(net, folder), settings)
 
 
-def _pixel_values(processor: Any, picture: Image.Image) -> Tensor:
+def from_torchvision(net: nn.Module, weights: "WeightsEnum", settings: ImageModel, code: str) -> Classifier:
+    """Adopt a model of torchvision, with the preprocessing and the classes that its `weights` name."""
+    transform = weights.transforms()
+    normalize = _normalize(transform.mean, transform.std)
+    return _adopt(net, transform, normalize, weights.meta["categories"], settings, code)
+
+
+def from_transformers(
+    net: nn.Module, processor: "BaseImageProcessor", classes: tuple[str, ...] | None, settings: ImageModel
+) -> Classifier:
+    """Adopt an image classifier of transformers."""
+    if getattr(processor, "do_normalize", False):
+        normalize = _normalize(processor.image_mean, processor.image_std)  # type: ignore[attr-defined]
+    else:
+        normalize = _normalize(mean=0.0, std=1.0)
+    return _adopt(Logits(net), partial(_pixel_values, processor), normalize, classes, settings)
+
+
+def _timm_classes(net: nn.Module, folder: Path) -> Sequence[str] | None:
+    from timm.data import ImageNetInfo, infer_imagenet_subset
+
+    config = json.loads((folder / "config.json").read_bytes())
+    if names := config.get("label_names"):
+        return names
+    # timm itself goes by the number of classes. A model tuned for 1,000 others must not get ImageNet's names,
+    # so its tag must mention ImageNet too, as `a1_in1k` does.
+    tag = str(config.get("pretrained_cfg", {}).get("tag"))
+    if "in" not in tag:
+        return None
+    subset = infer_imagenet_subset(net)
+    return ImageNetInfo(subset).label_descriptions(detailed=False) if subset else None
+
+
+def _pixel_values(processor: "BaseImageProcessor", picture: Image.Image) -> Tensor:
     return processor(picture, return_tensors="pt")["pixel_values"][0]
 
 
+def _normalize(mean: ArrayLike, std: ArrayLike) -> Normalize:
+    return Normalize(mean=tuple(np.ravel(mean).tolist()), std=tuple(np.ravel(std).tolist()))
+
+
 def _adopt(
-    net: Any, transform: Any, mean: Any, std: Any, classes: Any, settings: ImageModel, code: str = ""
+    net: nn.Module,
+    transform: Transform,
+    normalize: Normalize,
+    classes: Sequence[str] | None,
+    settings: ImageModel,
+    code: str = "",
 ) -> Classifier:
-    """`transform` is the publisher's, from a picture to what the network receives."""
-    noise = np.random.RandomState(0).randint(0, 256, (300, 400, 3), np.uint8)
-    shapes = {tuple(transform(Image.fromarray(pixels)).shape) for pixels in (noise, noise[:, :200])}
-    if len(shapes) > 1:
-        raise JobError(
-            "model.source: its preprocessing gives images of different sizes. Wrap it in `file.py:function`."
-        )
-    normalize = Normalize(mean=tuple(np.ravel(mean).tolist()), std=tuple(np.ravel(std).tolist()))
-    plain = ImageMedium(shapes.pop(), normalize=normalize)
-    for key, value in {"input_shape": plain.shape, "normalize": normalize, "fit": "own"}.items():
+    """`normalize` is the last step of `transform`."""
+    plain_medium = ImageMedium(_output_shape(transform), normalize=normalize)
+    for key, value in {"input_shape": plain_medium.shape, "normalize": normalize, "fit": "own"}.items():
         if getattr(settings, key) not in (None, value):
             raise JobError(f"model.{key}: this model brings its own preprocessing. Leave this key out.")
-    medium = replace(plain, preprocess=partial(_unnormalized, transform, plain))
-    settings = replace(settings, classes=settings.classes or (classes and tuple(classes)))
-    # The preprocessing decides results as the weights do. Its output for one picture stands for it.
-    prepared = int((medium.pixels(transform(Image.fromarray(noise))) * 255).round().double().mean() * 10)
-    model = adopt_images(net, medium, settings, f"{code}{prepared}")
+    medium = replace(plain_medium, preprocess=partial(_unnormalized, transform, plain_medium))
+
+    if not settings.classes:
+        settings = replace(settings, classes=tuple(classes) if classes else None)
+    model = adopt_images(net, medium, settings, code + _transform_digest(transform, medium))
     return replace(model, aliases=_wordnet_ids(model.classes))
 
 
-def _unnormalized(transform: Any, medium: ImageMedium, picture: Image.Image) -> Tensor:
-    # To 16 bits, so that black comes back as exactly zero and can equal a baseline.
-    return torch.round(medium.pixels(transform(picture).double()) * 65535).div(65535).float()
+def _noise() -> NDArray[np.uint8]:
+    return np.random.RandomState(NOISE_SEED).randint(0, WHITE_IN_8_BITS + 1, NOISE_SHAPE, np.uint8)
+
+
+def _output_shape(transform: Transform) -> Shape:
+    noise = _noise()
+    landscape = transform(Image.fromarray(noise))
+    portrait = transform(Image.fromarray(noise[:, :PORTRAIT_WIDTH]))
+    if landscape.shape != portrait.shape:
+        raise JobError(
+            "model.source: its preprocessing gives images of different sizes. Wrap it in `file.py:function`."
+        )
+    channels, height, width = landscape.shape
+    return channels, height, width
+
+
+def _transform_digest(transform: Transform, medium: ImageMedium) -> str:
+    """The preprocessing decides results as the weights do. The mean brightness that it gives noise stands for it."""
+    pixels = medium.pixels(transform(Image.fromarray(_noise())))
+    brightness = (pixels * WHITE_IN_8_BITS).round().double().mean()
+    return str(int(brightness * TENTHS))
+
+
+def _unnormalized(transform: Transform, medium: ImageMedium, picture: Image.Image) -> Tensor:
+    pixels = medium.pixels(transform(picture).double())
+    # Rounded to 16 bits, so that black comes back as exactly zero and can equal a baseline.
+    levels = torch.round(pixels * WHITE_IN_16_BITS)
+    return (levels / WHITE_IN_16_BITS).float()
 
 
 def _wordnet_ids(classes: tuple[str, ...] | None) -> dict[str, int]:
-    """ImageNet's folders have names such as n02123045."""
+    """If the classes are ImageNet's, their numbers by the names of its folders, such as n02123045."""
     from timm.data import ImageNetInfo
 
-    if (
-        not classes
-        or len(classes) != 1000
-        or not (classes[0].startswith("tench") and classes[999].startswith("toilet"))
-    ):
+    if not classes or len(classes) != IMAGENET_CLASSES:
+        return {}
+    if not classes[0].startswith("tench") or not classes[-1].startswith("toilet"):
         return {}
     return {name: number for number, name in enumerate(ImageNetInfo().label_names())}

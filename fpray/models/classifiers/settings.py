@@ -1,14 +1,20 @@
+"""The `model` block of a job for a classifier."""
+
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from fpray.core.settings import Settings, setting
 from fpray.inputs.image.settings import Normalize
-from fpray.models.locate import locate_model
+from fpray.models.locate import HUB_PREFIX, local_path, locate_model
+
+TIMM_PREFIX = "timm:"
 
 
 @dataclass(frozen=True, kw_only=True)
 class ImageModel(Settings):
+    """A model of images, and how an image is prepared for it."""
+
     source: str = setting(identity=False, min_length=1)
     """A folder from `fpray train`, or `file.py:function`."""
     input_shape: tuple[int, int, int] | None = None
@@ -28,6 +34,8 @@ class ImageModel(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class TableModel(Settings):
+    """A classifier of a table's rows, and the columns that it reads."""
+
     source: str = setting(identity=False, min_length=1)
     """`file.py:function`, for a torch module or any object with `predict_proba`."""
     columns: tuple[str, ...] | None = None
@@ -40,15 +48,20 @@ class TableModel(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class AnyClassifier(ImageModel, TableModel):
-    """Of images, text or tables. Its source may also be `timm:NAME`, `hf:NAME` or a folder of transformers."""
+    """A classifier of images, text or tables. Its source may also be `timm:NAME`, `hf:NAME` or transformers' folder."""
 
     revision: str | None = setting(None, identity=False)
     """A branch, tag or commit on the hub. The commit that it stands for is recorded."""
 
     @property
     def on_hub(self) -> bool:
-        return self.source.startswith(("timm:", "hf:"))
+        """Is the source a name on the hub, and not a path?"""
+        return self.source.startswith((TIMM_PREFIX, HUB_PREFIX))
 
     def locate(self, folder: Path) -> None:
-        if not self.on_hub and not (folder / Path(self.source).expanduser() / "config.json").is_file():
+        """Refuse a source that is a path with no model at it."""
+        if self.on_hub:
+            return
+        is_from_transformers = (local_path(self.source, folder) / "config.json").is_file()
+        if not is_from_transformers:
             locate_model(self.source, folder)

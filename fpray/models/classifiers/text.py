@@ -1,7 +1,7 @@
 """A sequence classifier of transformers, as a function of its tokens' embeddings."""
 
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
@@ -9,17 +9,26 @@ from torch import Tensor, nn
 from fpray.core.errors import JobError
 from fpray.inputs.text.medium import TextMedium
 from fpray.models.classifiers.classifier import Classifier, adopt
-from fpray.models.classifiers.outputs import close
-from fpray.models.device import with_dense_layers
+from fpray.models.linear import with_dense_layers
+from fpray.models.rounding import close
 
-PROBE = "The soup was cold, but nobody at our table seemed to mind."
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel, PreTrainedTokenizerFast
+
+PROBE_TEXTS = ["The soup was cold, but nobody at our table seemed to mind."] * 2
+"""Their tokens are hashed into experiments' ids, so they must never change."""
 TYPICAL_TOKENS = 64
+"""The length of text for which a batch is sized."""
+UNLIMITED_TOKENS = 1 << 20
 
 
 class FromEmbeddings(nn.Module):
-    """Takes (batch, width, tokens), as an image model takes channels first. Texts of one length need no padding."""
+    """The network on (batch, width, tokens), as an image model takes channels first. No text is padded.
 
-    def __init__(self, net: Any) -> None:
+    Its name and attributes are hashed into experiments' ids, and must not change.
+    """
+
+    def __init__(self, net: nn.Module) -> None:
         super().__init__()
         self.net = net
 
@@ -27,20 +36,34 @@ class FromEmbeddings(nn.Module):
         return self.net(inputs_embeds=x.transpose(1, 2)).logits
 
 
-def adopt_text(net: Any, tokenizer: Any, classes: tuple[str, ...] | None, dtype: str, code: str = "") -> Classifier:
-    stand_ins = (tokenizer.mask_token_id, tokenizer.unk_token_id, tokenizer.pad_token_id)
-    if not tokenizer.is_fast or (mask := next((token for token in stand_ins if token is not None), None)) is None:
-        raise JobError("model.source: it needs a fast tokenizer, with a mask, unknown or padding token.")
-    longest = min(tokenizer.model_max_length, getattr(net.config, "max_position_embeddings", None) or 1 << 20)
-    medium, embedded = (
-        TextMedium(tokenizer, net.get_input_embeddings(), longest, mask),
-        FromEmbeddings(with_dense_layers(net)),
-    )
-    embedded.eval().requires_grad_(False).to("cpu", getattr(torch, dtype))
-    given = tokenizer([PROBE] * 2, return_tensors="pt")
-    model = adopt(embedded, medium, probe := medium.embed(given["input_ids"]), classes, f"{code}{given['input_ids']}")
-    if not close(model.logits(probe), net(**given).logits):
+def adopt_text(
+    net: "PreTrainedModel",
+    tokenizer: "PreTrainedTokenizerFast",
+    classes: tuple[str, ...] | None,
+    dtype: str,
+    code: str = "",
+) -> Classifier:
+    """`adopt` a text classifier, once it has shown that its tokens' embeddings are all that it reads."""
+    medium = _text_medium(net, tokenizer)
+    from_embeddings = FromEmbeddings(with_dense_layers(net))
+    from_embeddings.eval().requires_grad_(False).to("cpu", getattr(torch, dtype))
+
+    encoded = tokenizer(PROBE_TEXTS, return_tensors="pt")
+    probe = medium.embed(encoded["input_ids"])
+    model = adopt(from_embeddings, medium, probe, classes, f"{code}{encoded['input_ids']}")
+    if not close(model.logits(probe), net(**encoded).logits):
         raise JobError(
             "model.source: this model reads more than its tokens' embeddings, so fpray can't mask its words."
         )
-    return replace(model, activations=model.activations * TYPICAL_TOKENS // probe.shape[2])
+    probe_tokens = probe.shape[2]
+    return replace(model, activations=model.activations * TYPICAL_TOKENS // probe_tokens)
+
+
+def _text_medium(net: "PreTrainedModel", tokenizer: "PreTrainedTokenizerFast") -> TextMedium:
+    candidates = (tokenizer.mask_token_id, tokenizer.unk_token_id, tokenizer.pad_token_id)
+    stand_ins = [token for token in candidates if token is not None]
+    if not tokenizer.is_fast or not stand_ins:
+        raise JobError("model.source: it needs a fast tokenizer, with a mask, unknown or padding token.")
+    positions = getattr(net.config, "max_position_embeddings", None) or UNLIMITED_TOKENS
+    most_tokens = min(tokenizer.model_max_length, positions)
+    return TextMedium(tokenizer, net.get_input_embeddings(), most_tokens, mask_token=stand_ins[0])

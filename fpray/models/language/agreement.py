@@ -10,15 +10,16 @@ from fpray.core.work import Record
 from fpray.models.language import vllm_engine
 from fpray.models.language.model import LanguageModel
 
-T = TypeVar("T")
 SAMPLE = 8
-"""Prompts."""
+"""The number of prompts on which the back ends are compared."""
+T = TypeVar("T")
 
 
 def using(load: Callable[[str], LanguageModel], work: Callable[[LanguageModel], T]) -> T:
     """Load a model in this process, work with it, and give its memory back."""
+    device = "cuda" if torch.cuda.is_available() else "cpu"
     try:
-        return work(load("cuda" if torch.cuda.is_available() else "cpu"))
+        return work(load(device))
     finally:
         vllm_engine.shut_down()
         gc.collect()
@@ -26,7 +27,8 @@ def using(load: Callable[[str], LanguageModel], work: Callable[[LanguageModel], 
 
 
 def finding(compared: str, differences: list[float], tolerance: float) -> Record:
-    """From each prompt's difference. One that is not a number is no agreement."""
+    """A row that says whether the back ends agree on what was `compared`, from each prompt's difference."""
+    # torch's maximum passes a NaN on, as Python's may not, and that then counts as no agreement.
     worst = float(torch.tensor(differences).max())
     return {
         "compared": compared,

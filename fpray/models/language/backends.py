@@ -4,17 +4,22 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 
 from fpray.core.errors import JobError
 from fpray.models.checkpoint import Checkpoint
-from fpray.models.language import model as language
-from fpray.models.language import patching, vllm_engine
-from fpray.models.language.model import LanguageModel, find_module
+from fpray.models.language import loading, vllm_engine
+from fpray.models.language.anatomy import find_module
+from fpray.models.language.model import LanguageModel, load
+from fpray.models.language.packed_patching import fastest_patcher
+from fpray.models.language.patching import Patching
 from fpray.models.language.settings import CausalModel
 from fpray.models.language.vllm_patching import VllmPatcher
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
 
 
 @dataclass(frozen=True)
@@ -25,47 +30,55 @@ class Pinned:
     """With its revision and dtype filled in."""
     dtype: str
     checkpoint: Checkpoint
-    net: Any
+    net: "PreTrainedModel"
     """It has no weights."""
 
     @property
     def digest(self) -> str:
-        return f"{self.checkpoint.digest} {self.dtype}" + " vllm" * (self.settings.backend == "vllm")
+        """It is hashed into experiments' ids, so its wording must never change."""
+        digest = f"{self.checkpoint.digest} {self.dtype}"
+        return f"{digest} vllm" if self.settings.backend == "vllm" else digest
 
     @property
     def n_bytes(self) -> int:
+        """The memory that its weights take."""
         return self.net.num_parameters() * getattr(torch, self.dtype).itemsize
 
     def loader(self, share: float) -> Callable[[str], LanguageModel]:
         """From a device to the model. vLLM takes its memory at the start: this share of the GPU's."""
         if self.settings.backend == "vllm":
             return partial(vllm_engine.load, self.checkpoint, self.dtype, share=share)
-        return partial(_load_plain, self.checkpoint, self.dtype)
+        return partial(_load_on_transformers, self.checkpoint, self.dtype)
 
 
-def _load_plain(checkpoint: Checkpoint, dtype: str, device: str) -> LanguageModel:
+def _load_on_transformers(checkpoint: Checkpoint, dtype: str, device: str) -> LanguageModel:
     vllm_engine.shut_down()  # In a sweep over back ends, it would keep most of the GPU.
-    return language.load(checkpoint, dtype, device)
+    return load(checkpoint, dtype, device)
 
 
 def pin(settings: CausalModel, folder: Path, on_gpu: bool) -> Pinned:
-    checkpoint = language.pin(settings, folder)
-    dtype = settings.dtype or ("bfloat16" if on_gpu else "float32")
+    """Locate a job's model, and settle its revision and dtype."""
+    checkpoint = loading.pin(settings, folder)
+    dtype = settings.dtype
+    if dtype is None:
+        dtype = "bfloat16" if on_gpu else "float32"
     settings = replace(settings, revision=checkpoint.revision, dtype=dtype)
-    return Pinned(settings, dtype, checkpoint, language.skeleton(checkpoint))
+    return Pinned(settings, dtype, checkpoint, loading.skeleton(checkpoint))
 
 
-def describe_held(settings: CausalModel, net: Any) -> CausalModel:
+def describe_held(settings: CausalModel, net: "PreTrainedModel") -> CausalModel:
     """The settings of a model that the caller holds."""
     if settings.backend != "transformers":
         raise JobError("model.backend: vLLM loads a model from its files. Use `fpray.run`, or leave the key out.")
     if net.training:
         raise JobError("model: it is in training mode, where dropout is on. Call `model.eval()`.")
-    dtype: Any = str(net.dtype).removeprefix("torch.")
-    return replace(settings, dtype=dtype)
+    dtype = str(net.dtype).removeprefix("torch.")
+    # The caller's model may have a dtype that a job file can't ask for.
+    return replace(settings, dtype=dtype)  # type: ignore[arg-type]
 
 
-def patcher(lm: LanguageModel, module: str, position: int) -> patching.Patching:
+def patcher(lm: LanguageModel, module: str, position: int) -> Patching:
+    """The way to read and patch the output of the module with this name, at this position of each prompt."""
     if isinstance(lm, vllm_engine.Vllm):
         return VllmPatcher(lm, module)
-    return patching.patcher(lm, find_module(lm.net, module, "explainer.hookpoint"), position)
+    return fastest_patcher(lm, find_module(lm.net, module, "explainer.hookpoint"), position)

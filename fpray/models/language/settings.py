@@ -8,6 +8,8 @@ from fpray.core.settings import Settings, setting
 
 @dataclass(frozen=True, kw_only=True)
 class CausalModel(Settings):
+    """A causal language model of transformers, and what it runs on."""
+
     source: str = setting(identity=False, min_length=1)
     """`hf:NAME`, or a folder as `save_pretrained` writes it."""
     revision: str | None = setting(None, identity=False)

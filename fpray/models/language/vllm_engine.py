@@ -2,23 +2,28 @@
 
 import gc
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 
 from fpray.core.errors import JobError, RunError, describe
-from fpray.models.checkpoint import Checkpoint
+from fpray.models.checkpoint import MODEL_FILES, Checkpoint
 from fpray.models.device import prepare
-from fpray.models.language import model as language
-from fpray.models.language.model import LanguageModel, context_of
+from fpray.models.language import vllm_internals
+from fpray.models.language.anatomy import context_of
+from fpray.models.language.loading import load_tokenizer, skeleton
+from fpray.models.language.model import LanguageModel
+
+if TYPE_CHECKING:
+    from vllm import LLM
 
 CONTEXT = 8192
 """The most tokens in a sequence. vLLM won't start without room for a whole one, and Llama's own is 131,072."""
-REQUIRED = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"}  # Hooks need the model in this process.
-PREFERRED = {
+REQUIRED_ENVIRONMENT = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"}  # Hooks need the model in this process.
+DEFAULT_ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_HOST_IP": "127.0.0.1",  # Or it looks up a public route to find its address.
     "VLLM_LOGGING_LEVEL": "WARNING",
@@ -26,38 +31,42 @@ PREFERRED = {
 }
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Vllm(LanguageModel):
-    """`net` is the model of transformers without its weights, which knows the names and the sizes."""
+    """A language model on vLLM. Its `net` is that of transformers without weights, which knows names and sizes."""
 
-    engine: Any = None
-    place: str = "cuda"
+    engine: "LLM"
+    engine_device: str
 
     @property
     def device(self) -> torch.device:
-        return torch.device(self.place)
+        return torch.device(self.engine_device)
 
     @property
     def context(self) -> int:
         # The token that it writes needs a place too.
-        return self.engine.model_config.max_model_len - 1
+        return vllm_internals.most_tokens(self.engine) - 1
 
     def generate(self, prompts: Sequence[list[int]], limit: int) -> list[list[int]]:
-        return self.submit(prompts, [{"max_tokens": limit, "stop_token_ids": self.stop_tokens}] * len(prompts))
+        options = {"max_tokens": limit, "stop_token_ids": self.stop_tokens}
+        return self.submit(prompts, [options] * len(prompts))
 
-    def submit(self, prompts: Sequence[list[int]], options: Sequence[dict[str, Any]]) -> list[list[int]]:
+    def submit(self, prompts: Sequence[list[int]], options: Sequence[Mapping[str, object]]) -> list[list[int]]:
         """Decode greedily, with some more `SamplingParams` for each prompt."""
         from vllm import SamplingParams
 
-        sampling = [SamplingParams(temperature=0, ignore_eos=True, detokenize=False, **own) for own in options]
-        done = self.engine.generate([{"prompt_token_ids": tokens} for tokens in prompts], sampling, use_tqdm=False)
-        return [list(request.outputs[0].token_ids) for request in done]
+        requests = [{"prompt_token_ids": tokens} for tokens in prompts]
+        sampling = [SamplingParams(temperature=0, ignore_eos=True, detokenize=False, **extra) for extra in options]
+        finished = self.engine.generate(requests, sampling, use_tqdm=False)
+        return [list(request.outputs[0].token_ids) for request in finished]
 
 
 _running: list[Vllm] = []
+"""This process's engine, if it has one."""
 
 
 def require() -> None:
+    """Refuse the job if vLLM is not installed."""
     if find_spec("vllm") is None:
         raise JobError("model.backend: vLLM is not installed. Run `pip install 'fpray[vllm]'` on every worker.")
 
@@ -66,32 +75,27 @@ def shut_down() -> None:
     """End this process's engine. One that was collected later would take its successor's process groups along."""
     while _running:
         lm = _running.pop()
-        lm.engine.llm_engine.engine_core.shutdown()
+        vllm_internals.shut_down(lm.engine)
         lm.engine = None
         gc.collect()
 
 
-def load(checkpoint: Checkpoint, dtype: str, device: str, share: float, **options: Any) -> Vllm:
-    """`share` is of the GPU's memory, and `options` are for `vllm.LLM`."""
+def load(checkpoint: Checkpoint, dtype: str, device: str, share: float, **options: object) -> Vllm:
+    """Start an engine in place of any that runs. `share` is of the GPU's memory, and `options` are for `vllm.LLM`."""
     from transformers import GenerationConfig
 
     require()
-    os.environ.update(PREFERRED | dict(os.environ) | REQUIRED)
-    from vllm import LLM
-    from vllm.platforms import current_platform
-
-    if current_platform.device_type != torch.device(device).type:
-        raise JobError(
-            f"model.backend: this vLLM can't run on the worker's `{device}`. "
-            "Give the job a GPU with `resources.gpus: 1`, or use `transformers`."
-        )
+    _set_environment()
+    _check_device(device)
     shut_down()
     prepare(device)
-    folder, net = checkpoint.folder(language.FILES), language.skeleton(checkpoint)
-    tokenizer = language.load_tokenizer(folder)
+
+    folder = checkpoint.folder(MODEL_FILES)
+    net = skeleton(checkpoint)
+    tokenizer = load_tokenizer(folder)
     if (folder / "generation_config.json").is_file():
         net.generation_config = GenerationConfig.from_pretrained(folder)
-    settings = {
+    defaults = {
         "dtype": dtype,
         "hf_overrides": {"head_dtype": "float32"},
         "load_format": "safetensors",
@@ -103,9 +107,33 @@ def load(checkpoint: Checkpoint, dtype: str, device: str, share: float, **option
         "enable_prefix_caching": False,  # A clean prompt would be served what a patched one left there.
         "use_tqdm_on_load": False,
     }
+    engine = _start_engine(str(folder), defaults | options)
+    lm = Vllm(net, tokenizer, engine=engine, engine_device=device)
+    _running.append(lm)
+    return lm
+
+
+def _set_environment() -> None:
+    """It has to be done before vLLM is imported."""
+    for name, value in DEFAULT_ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+    os.environ.update(REQUIRED_ENVIRONMENT)
+
+
+def _check_device(device: str) -> None:
+    from vllm.platforms import current_platform
+
+    if current_platform.device_type != torch.device(device).type:
+        raise JobError(
+            f"model.backend: this vLLM can't run on the worker's `{device}`. "
+            "Give the job a GPU with `resources.gpus: 1`, or use `transformers`."
+        )
+
+
+def _start_engine(folder: str, options: Mapping[str, object]) -> "LLM":
+    from vllm import LLM
+
     try:
-        engine = LLM(str(folder), **settings | options)
+        return LLM(folder, **options)
     except (ValueError, RuntimeError, OSError) as error:
         raise RunError(f"vLLM could not start this model: {describe(error)}") from error
-    _running.append(lm := Vllm(net, tokenizer, engine=engine, place=device))
-    return lm

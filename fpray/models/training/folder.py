@@ -2,15 +2,21 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fpray.core.errors import JobError
 from fpray.models.locate import CARD, WEIGHTS
 
+if TYPE_CHECKING:
+    from torch import nn
+
 FORMAT = 1
+Card = dict[str, Any]
+"""A card as JSON. Each kind of model adds keys of its own, and so does the driver."""
 
 
-def read_card(folder: Path) -> dict[str, Any]:
+def read_card(folder: Path) -> Card:
+    """The card of a folder whose training was finished, in a format that this release reads."""
     try:
         card = json.loads((folder / CARD).read_bytes())
         version = card["format"]
@@ -23,18 +29,20 @@ def read_card(folder: Path) -> dict[str, Any]:
     return card
 
 
-def load_weights(net: Any, folder: Path) -> None:
+def load_weights(net: "nn.Module", folder: Path) -> None:
+    """Give the network the folder's weights in place of its own."""
     from safetensors import SafetensorError
     from safetensors.torch import load
 
     try:
         # Read, not mapped: a file that is trained anew must not change a model that is in use.
-        net.load_state_dict(load((folder / WEIGHTS).read_bytes()), assign=True)
+        weights = load((folder / WEIGHTS).read_bytes())
+        net.load_state_dict(weights, assign=True)
     except (OSError, RuntimeError, SafetensorError) as error:
         raise JobError(f"model.source: {folder / WEIGHTS} can't be loaded: {error}") from error
 
 
-def folder_files(net: Any, card: dict[str, Any]) -> dict[str, Any]:
+def folder_files(net: "nn.Module", card: Card) -> dict[str, bytes | Card]:
     """The folder's files by name. The card stays a dictionary, for the driver to add to."""
     from safetensors.torch import save
 

@@ -6,8 +6,8 @@ import pytest
 import torch
 from language import PROMPTS, greedy, hooked_pass, needs_vllm, poisoning, save_chat, tiny, tokenizer
 
-from fpray.models.language import backends, vllm_engine
-from fpray.models.language import model as language
+from fpray.models.language import backends, loading, vllm_engine
+from fpray.models.language.model import load
 from fpray.models.language.settings import CausalModel
 
 CHUNK = 16
@@ -25,16 +25,19 @@ def backend(request):
 @pytest.fixture(scope="module", params=MODELS)
 def on(request, backend, tmp_path_factory):
     changes = {"activation_function": "gelu"} if request.param == "gpt2" else {}  # Its own needs a CUDA kernel.
-    net, name = tiny(request.param, max_position_embeddings=256, **changes), MODELS[request.param]
+    net = tiny(request.param, max_position_embeddings=256, **changes)
+    name = MODELS[request.param]
     # Like many chat models', its files name a stop that its tokenizer doesn't know as one.
-    net.generation_config.eos_token_id = stops = [95, greedy(net, tokenizer()(PROMPTS[1])["input_ids"], 3, [])[-1]]
+    third_token = greedy(net, tokenizer()(PROMPTS[1])["input_ids"], 3, [])[-1]
+    stops = [95, third_token]
+    net.generation_config.eos_token_id = stops
     folder = save_chat(tmp_path_factory.mktemp("model"), net)
-    checkpoint = language.pin(CausalModel(source=str(folder)), folder)
+    checkpoint = loading.pin(CausalModel(source=str(folder)), folder)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     if backend == "vllm":
         lm = vllm_engine.load(checkpoint, "float32", device, 0.3, max_num_batched_tokens=CHUNK, max_num_seqs=4)
     else:
-        lm = language.load(checkpoint, "float32", device)
+        lm = load(checkpoint, "float32", device)
     prompts = [lm.encode(prompt) for prompt in [*PROMPTS, LONG]]
     module = net.base_model.get_submodule(name)
     yield SimpleNamespace(lm=lm, net=net, name=name, module=module, prompts=prompts, stops=stops)
@@ -61,8 +64,10 @@ def test_every_position_is_read_across_chunks(on):
 
 @pytest.mark.parametrize("position", [-1, 0, CHUNK - 1, CHUNK])
 def test_each_state_is_patched_into_its_own_prompt_and_position(on, position):
-    patcher, prompts = backends.patcher(on.lm, on.name, position), [p for p in on.prompts if len(p) > position]
-    readings, generator = patcher.read(prompts, position), torch.Generator().manual_seed(0)
+    patcher = backends.patcher(on.lm, on.name, position)
+    prompts = [tokens for tokens in on.prompts if len(tokens) > position]
+    readings = patcher.read(prompts, position)
+    generator = torch.Generator().manual_seed(0)
     paths = [5 * torch.randn(1 + i % 3, len(reading.z), generator=generator) for i, reading in enumerate(readings)]
     found = patcher.logits(readings, [path.to(on.lm.device) for path in paths])
     for tokens, reading, path, logits in zip(prompts, readings, paths, found, strict=True):

@@ -6,29 +6,34 @@ from language import PROMPTS, Linear, hooked_pass, tiny, tokenizer
 from transformers import AutoModelForCausalLM
 
 import fpray
-from fpray.models.language.model import LanguageModel, find_module, load, pin
-from fpray.models.language.patching import PackedPatcher, patcher
+from fpray.models.language.anatomy import find_module
+from fpray.models.language.loading import pin
+from fpray.models.language.model import LanguageModel, load
+from fpray.models.language.packed_patching import PackedPatcher, fastest_patcher
 from fpray.models.language.settings import CausalModel
 
 
 def assert_matches(lm, name, position=-1, tolerance=1e-3, states=(3, 1, 4, 2, 2), stock=None):
     stock = stock or lm.net
-    found, module = patcher(lm, find_module(lm.net, name, "hookpoint"), position), find_module(stock, name, "hookpoint")
+    patcher = fastest_patcher(lm, find_module(lm.net, name, "hookpoint"), position)
+    module = find_module(stock, name, "hookpoint")
     prompts = [lm.encode(prompt) for prompt in PROMPTS]
-    readings, generator = found.read(prompts, position), torch.Generator().manual_seed(0)
+    readings = patcher.read(prompts, position)
+    generator = torch.Generator().manual_seed(0)
     paths = [
         r.z + torch.linspace(0, 1, n)[:, None] * r.z.std() * torch.randn(n, len(r.z), generator=generator)
         for r, n in zip(readings, states, strict=True)
     ]
-    for tokens, reading, path, logits in zip(prompts, readings, paths, found.logits(readings, paths), strict=True):
+    for tokens, reading, path, logits in zip(prompts, readings, paths, patcher.logits(readings, paths), strict=True):
         unpatched, z = hooked_pass(stock, module, tokens, position)
         torch.testing.assert_close(reading.z, z, rtol=1e-3, atol=1e-4 * z.abs().max())
         expected = torch.stack([unpatched, *(hooked_pass(stock, module, tokens, position, s)[0] for s in path[1:])])
         torch.testing.assert_close(logits.log_softmax(1), expected, rtol=0, atol=tolerance)
     assert (expected[1] - expected[0]).abs().max() > 2 * tolerance
-    return found
+    return patcher
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "hookpoint", "tolerance"),
     [
@@ -40,8 +45,8 @@ def assert_matches(lm, name, position=-1, tolerance=1e-3, states=(3, 1, 4, 2, 2)
 def test_real_models_of_the_three_architectures(name, hookpoint, tolerance):
     lm = load(pin(CausalModel(source=f"hf:{name}"), None), "float32", "cpu")
     stock = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
-    found = assert_matches(lm, hookpoint, tolerance=tolerance, stock=stock)
-    assert isinstance(found, PackedPatcher)
+    patcher = assert_matches(lm, hookpoint, tolerance=tolerance, stock=stock)
+    assert isinstance(patcher, PackedPatcher)
 
 
 @pytest.mark.parametrize(
@@ -65,8 +70,17 @@ def test_real_models_of_the_three_architectures(name, hookpoint, tolerance):
     ids=str,
 )
 def test_any_architecture_and_module_is_exact_by_one_way_or_the_other(model_type, changes, hookpoint, packed):
-    found = assert_matches(LanguageModel(tiny(model_type, **changes), tokenizer()), hookpoint)
-    assert isinstance(found, PackedPatcher) == packed
+    patcher = assert_matches(LanguageModel(tiny(model_type, **changes), tokenizer()), hookpoint)
+    assert isinstance(patcher, PackedPatcher) == packed
+
+
+def test_a_packed_pass_that_is_wrong_is_caught_and_the_logits_stay_right(monkeypatch):
+    def sees_everything(slots, first_state, dtype):
+        return torch.zeros(len(first_state), 1, len(slots), len(slots), dtype=dtype)
+
+    monkeypatch.setattr("fpray.models.language.packed_patching._attention_mask", sees_everything)
+    patcher = assert_matches(LanguageModel(tiny(), tokenizer()), "layers.0")
+    assert not isinstance(patcher, PackedPatcher)
 
 
 def test_another_position_and_paths_longer_than_a_row():

@@ -1,18 +1,19 @@
-"""What is vLLM's alone: its checks of itself, whole jobs, and `--compare-backends`."""
+"""What is vLLM's alone: its private parts, its checks of itself, whole jobs, and `--compare-backends`."""
 
 import json
 import subprocess
+from contextlib import contextmanager
 from importlib.util import find_spec
+from types import SimpleNamespace
 
 import pytest
 import torch
-from language import needs_vllm, poisoning, save_chat, save_sparsify, tiny, tokenizer
+from language import hooked_pass, needs_vllm, poisoning, save_chat, save_sparsify, tiny, tokenizer
 from support import DEMO, FPRAY, command, records, saved
 
 import fpray
 from fpray.families.rationales.compare import shortfall
-from fpray.models.language import model as language
-from fpray.models.language import vllm_engine
+from fpray.models.language import loading, vllm_engine, vllm_internals
 from fpray.models.language.settings import CausalModel
 from fpray.models.language.vllm_patching import Tap, VllmPatcher
 
@@ -43,7 +44,7 @@ def job(home, kind, **changes):
 
 
 def load(home, **options):
-    return vllm_engine.load(language.pin(CausalModel(source="model"), home), "float32", DEVICE, 0.3, **options)
+    return vllm_engine.load(loading.pin(CausalModel(source="model"), home), "float32", DEVICE, 0.3, **options)
 
 
 @pytest.mark.skipif(bool(find_spec("vllm")), reason="vLLM is installed")
@@ -67,6 +68,45 @@ def test_replies_differ_by_the_margin_at_their_first_other_token():
     assert [shortfall([0, 1, 2], other, logits) for other in ([0, 1, 2], [0, 2, 0], [0, 1])] == [0, 0.25, torch.inf]
 
 
+@contextmanager
+def relying_on(part):
+    try:
+        yield
+    except Exception as error:
+        pytest.fail(f"vLLM has changed {part}. Mend fpray/models/language/vllm_internals.py. {error!r}")
+
+
+@needs_vllm
+def test_vllms_private_parts_are_where_fpray_looks_for_them(home):
+    lm = load(home, max_num_batched_tokens=16, max_num_seqs=4)
+    with relying_on("where an `LLM` keeps its configuration"):
+        assert vllm_internals.most_tokens(lm.engine) == 256
+        assert vllm_internals.prefix_cache_is_on(lm.engine) is False
+    with relying_on("`worker.model_runner` or its `get_model`"):
+        runner = vllm_internals.ModelRunner(lm.engine)
+        block = runner.model.model.layers[1]
+
+    passes, logits, streams = [], [], []
+    watcher = SimpleNamespace(before_pass=passes.append, after_pass=lambda rows: logits.append(rows.clone()))
+
+    def keep_stream(block, inputs, output):
+        streams.append(sum(vllm_internals.pieces_of_stream(output)))
+
+    tokens = list(range(20))
+    reference = net()
+    expected_log_p, expected_stream = hooked_pass(reference, reference.model.layers[1], tokens, slice(None))
+    with relying_on("its runner's `add_requests` or `prepare_inputs`, or their batches"):
+        with runner.watched_by(watcher), block.register_forward_hook(keep_stream):
+            lm.submit([tokens], [{"max_tokens": 1, **vllm_internals.numbered(7)}])
+        assert passes == [[(7, range(16), 0)], [(7, range(16, 20), 0)]]
+    with relying_on("its models' `compute_logits`"):
+        torch.testing.assert_close(logits[-1][0].log_softmax(0).cpu(), expected_log_p, rtol=0, atol=1e-3)
+    with relying_on("what a block returns"):
+        torch.testing.assert_close(torch.cat(streams).cpu(), expected_stream, rtol=1e-3, atol=1e-3)
+    with relying_on("`llm_engine.engine_core.shutdown`"):
+        vllm_engine.shut_down()
+
+
 @needs_vllm
 def test_the_prefix_cache_would_be_poisoned_and_so_is_refused(home, monkeypatch):
     lm = load(home, enable_prefix_caching=True)
@@ -78,14 +118,26 @@ def test_the_prefix_cache_would_be_poisoned_and_so_is_refused(home, monkeypatch)
 
 @needs_vllm
 def test_a_hook_that_is_skipped_repeated_wrong_or_ignored_is_refused(home, monkeypatch):
-    lm, hook = load(home), Tap.hook
+    lm = load(home)
+    hook = Tap.hook
+
+    def twice(tap, *call):
+        hook(tap, *call)
+        hook(tap, *call)
+
+    def leaving_the_residual(tap, block, inputs, output):
+        delta, residual = output
+        hook(tap, block, inputs, (delta, residual.clone()))
+
+    def on_a_copy(tap, block, inputs, output):
+        delta, residual = output
+        hook(tap, block, inputs, delta + residual)
+
     faults = {
         "did not fire for every prompt": lambda tap, *call: None,
-        "exactly once": lambda tap, *call: hook(tap, *call) or hook(tap, *call),
-        "with itself moved": lambda tap, block, inputs, output: hook(
-            tap, block, inputs, (output[0], output[1].clone())
-        ),
-        "changed nothing": lambda tap, block, inputs, output: hook(tap, block, inputs, output[0] + output[1]),
+        "exactly once": twice,
+        "with itself moved": leaving_the_residual,
+        "changed nothing": on_a_copy,
     }
     VllmPatcher(lm, "layers.1")
     for cause, fault in faults.items():

@@ -1,3 +1,6 @@
+"""Training against the accuracy that the saved weights really have."""
+
+import gzip
 import json
 
 import numpy as np
@@ -53,8 +56,6 @@ def test_a_sweep_trains_a_folder_for_each_point_and_holds_out_a_tenth(ray_cluste
 
 
 def test_the_shipped_model_is_as_accurate_as_its_card_says(fashion_idx):
-    import gzip
-
     x = np.frombuffer(gzip.decompress((fashion_idx / "t10k-images-idx3-ubyte.gz").read_bytes()), np.uint8, offset=16)
     y = np.frombuffer(gzip.decompress((fashion_idx / "t10k-labels-idx1-ubyte.gz").read_bytes()), np.uint8, offset=8)
     stated = json.loads((MODEL / "model.json").read_text())["measured"]["accuracy"]
@@ -62,6 +63,7 @@ def test_the_shipped_model_is_as_accurate_as_its_card_says(fashion_idx):
         assert accuracy(demo_net(), x.reshape(-1, 28, 28), y) == pytest.approx(stated, abs=2e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [32, 224])
 @torch.no_grad()
 def test_vgg16_starts_as_the_imagenet_network(size):
@@ -73,6 +75,7 @@ def test_vgg16_starts_as_the_imagenet_network(size):
     assert expected.max() > 0 and not any(p.requires_grad for p in ours.features.parameters())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("train", "test", "least"), [("mnist-train", "mnist-test", 0.8), ("cifar10-train-8000", "cifar10-test-2000", 0.25)]
 )
