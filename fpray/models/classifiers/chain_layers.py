@@ -29,7 +29,7 @@ class ChainLayer(Protocol):
 
 
 class Conv:
-    """A convolution with a stride of one. Its gradient is a convolution too, and torch is better at those."""
+    """A convolution with a stride of one. Its gradient is a convolution too, and torch is a little better at those."""
 
     def __init__(self, conv: nn.Conv2d) -> None:
         assert not isinstance(conv.padding, str)
