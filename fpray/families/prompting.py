@@ -14,7 +14,8 @@ from fpray.core.workspace import Workspace
 from fpray.inputs.settings import Data
 from fpray.inputs.text.prompts import Prompts, open_prompts
 from fpray.models.language import backends
-from fpray.models.language.model import LanguageModel, wants_gpu
+from fpray.models.language.loading import wants_gpu
+from fpray.models.language.model import LanguageModel
 from fpray.models.language.settings import CausalModel
 
 if TYPE_CHECKING:

@@ -1,1 +1,1 @@
-"""Loading, fingerprinting and training the models that get explained."""
+"""The models that get explained: `classifiers/`, `language/` and `training/`, and beside them what they share."""

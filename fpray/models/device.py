@@ -5,10 +5,6 @@ import platform
 
 import torch
 
-from fpray.models.linear import dense, with_dense_layers
-
-__all__ = ["dense", "prepare", "with_dense_layers"]
-
 # Two options of glibc's `mallopt`, numbered as in malloc.h.
 M_TRIM_THRESHOLD = -1
 M_MMAP_THRESHOLD = -3

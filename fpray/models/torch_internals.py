@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-HOOK_DICTIONARIES = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+FORWARD_HOOKS = ("_forward_hooks", "_forward_pre_hooks")
+BACKWARD_HOOKS = ("_backward_hooks", "_backward_pre_hooks")
 TYPICAL_BATCH = 256
 """The number of rows for which oneDNN orders a weight. The result serves any other number too."""
 
@@ -13,10 +14,15 @@ def children_in_order(module: nn.Module) -> list[tuple[str, nn.Module]]:
     return [(name, child) for name, child in module._modules.items() if child is not None]
 
 
-def is_untouched(module: nn.Module) -> bool:
-    """Does the module do just what its class says? It has no hooks, and no `forward` of its own."""
-    has_hooks = any(getattr(module, name) for name in HOOK_DICTIONARIES)
+def has_plain_forward(module: nn.Module) -> bool:
+    """Does the module compute just what its class says? It has no forward hooks, and no `forward` of its own."""
+    has_hooks = any(getattr(module, name) for name in FORWARD_HOOKS)
     return not has_hooks and "forward" not in vars(module)
+
+
+def is_untouched(module: nn.Module) -> bool:
+    """Are its gradients, too, just what its class says? It has no hooks of any kind."""
+    return has_plain_forward(module) and not any(getattr(module, name) for name in BACKWARD_HOOKS)
 
 
 def version_of(tensor: Tensor) -> int:

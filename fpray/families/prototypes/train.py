@@ -16,7 +16,7 @@ from fpray.families.prototypes.architectures import ARCHITECTURES, ProtoDNN, Pro
 from fpray.families.prototypes.settings import PrototypeTrainingJob
 from fpray.inputs.image.medium import ImageMedium
 from fpray.models.device import prepare
-from fpray.models.training.folder import folder_files
+from fpray.models.folder import folder_files
 from fpray.models.training.loop import Examples, fit, measured
 
 WHITE_IN_8_BITS = 255

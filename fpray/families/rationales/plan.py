@@ -16,8 +16,9 @@ from fpray.families.rationales.settings import SIMILARITY_SOURCE, Rationale, Rat
 from fpray.families.rationales.tracer import RationaleTracer
 from fpray.models.checkpoint import Checkpoint
 from fpray.models.language import embedding
+from fpray.models.language.anatomy import context_of
 from fpray.models.language.chat import Chat
-from fpray.models.language.model import LanguageModel, context_of
+from fpray.models.language.model import LanguageModel
 
 SHARD_ON_CPU = 32
 SHARD_ON_GPU = 256

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding_bag
 
-from fpray.models.device import dense
+from fpray.models.linear import dense
 
 ActivationFunction = Literal["topk", "groupmax", "relu", "jumprelu", "gated"]
 Normalization = Literal["none", "constant_norm_rescale", "layer_norm"]

@@ -15,7 +15,7 @@ from fpray.families.sae.autoencoder import Autoencoder, Foreign
 from fpray.families.sae.formats import CONFIG_FILE, SAELENS_FILE, SPARSIFY_FILE, Config
 from fpray.families.sae.settings import Autoencoding
 from fpray.models.checkpoint import Checkpoint, HubFiles, LocalFiles
-from fpray.models.language.model import blocks_of, find_module
+from fpray.models.language.anatomy import blocks_of, find_module
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel

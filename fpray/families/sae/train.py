@@ -21,11 +21,13 @@ from fpray.families.sae.formats import CONFIG_FILE, SPARSIFY_FILE
 from fpray.families.sae.settings import FEWEST_TOKENS, SaeTraining, SaeTrainingJob
 from fpray.inputs.source import survey
 from fpray.inputs.text.prompts import Prompts, open_prompts
+from fpray.models.folder import FORMAT
 from fpray.models.language import backends
-from fpray.models.language.model import LanguageModel, find_module, wants_gpu
+from fpray.models.language.anatomy import find_module
+from fpray.models.language.loading import wants_gpu
+from fpray.models.language.model import LanguageModel
 from fpray.models.language.patching import Patcher
 from fpray.models.locate import CARD
-from fpray.models.training.folder import FORMAT
 
 GATHERING_SHARE = 0.7
 """About the share of the time that goes into getting activations."""

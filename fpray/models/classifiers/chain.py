@@ -53,7 +53,10 @@ def checked_chain(net: nn.Module, probe: Tensor) -> Chain | None:
     if chain is None:
         return None
     agrees = passes_check("fpray's own pass through an nn.Sequential", lambda: _agrees(chain, net, probe))
-    return chain if agrees else None
+    if not agrees:
+        return None
+    # The check has made the backward pass copy the weights, which an explainer without gradients shouldn't hold.
+    return as_chain(net)
 
 
 def as_chain(net: nn.Module) -> Chain | None:

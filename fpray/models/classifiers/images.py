@@ -14,9 +14,9 @@ from fpray.inputs.image.medium import ImageMedium
 from fpray.inputs.image.settings import Normalize
 from fpray.models.classifiers.classifier import Classifier, adopt
 from fpray.models.classifiers.settings import ImageModel
+from fpray.models.folder import Card, load_weights, read_card
 from fpray.models.locate import locate_model
 from fpray.models.rounding import close
-from fpray.models.training.folder import Card, load_weights, read_card
 
 PROBE_IMAGES = 3
 PROBE_SEED = 0

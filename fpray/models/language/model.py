@@ -16,14 +16,13 @@ from fpray.core.work import Failure
 from fpray.inputs.text.readable import unreadable
 from fpray.models.checkpoint import MODEL_FILES, Checkpoint
 from fpray.models.device import prepare
-from fpray.models.language.anatomy import blocks_of, context_of, find_module
-from fpray.models.language.loading import load_network, load_tokenizer, pin, skeleton, wants_gpu
+from fpray.models.language.anatomy import context_of
+from fpray.models.language.loading import load_network, load_tokenizer
 from fpray.models.linear import packed, with_dense_layers
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-__all__ = ["LanguageModel", "blocks_of", "context_of", "find_module", "load", "pin", "skeleton", "wants_gpu"]
 
 TOKENS_PER_BATCH = {"cpu": 512, "cuda": 32_768}
 """Any other device gets as many as a CPU."""

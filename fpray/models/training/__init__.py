@@ -1,1 +1,1 @@
-"""Training on labelled images, and the model folder that it leaves."""
+"""Training on labelled images."""

@@ -12,7 +12,7 @@ from fpray.inputs.image.decoding import Shape
 from fpray.inputs.image.medium import ImageMedium
 from fpray.models.classifiers.architectures import imagenet_vgg16, small_cnn
 from fpray.models.device import prepare
-from fpray.models.training.folder import Card, folder_files
+from fpray.models.folder import Card, folder_files
 from fpray.models.training.loop import Examples, fit, measured
 from fpray.models.training.settings import Training
 

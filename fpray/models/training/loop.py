@@ -13,7 +13,7 @@ from fpray.core.work import Failure, InputRow, progress
 from fpray.inputs.image.decoding import decode, readable
 from fpray.inputs.image.medium import ImageMedium
 from fpray.inputs.image.settings import Normalize
-from fpray.models.training.folder import Card
+from fpray.models.folder import Card
 from fpray.models.training.settings import Training
 
 CACHE_BYTES = 2 << 30

@@ -281,7 +281,7 @@ def test_a_node_dies_in_mid_shard(nodes, clean, tmp_path):
 
 
 def test_a_pools_node_dies_and_no_prompt_takes_the_blame(nodes, tmp_path, monkeypatch):
-    monkeypatch.setattr("fpray.families.sae.plan.SHARD", {False: 1})
+    monkeypatch.setattr("fpray.families.sae.plan.SHARD_ON_CPU", 1)
 
     def fault():
         nodes.cluster.remove_node(nodes.workers.pop(), allow_graceful=False)

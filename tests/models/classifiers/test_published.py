@@ -14,7 +14,7 @@ from support import ROOT
 import fpray
 from fpray.families.features.explainers import settings as blocks
 from fpray.families.features.explainers.base import Query
-from fpray.families.features.explainers.lrp import Lrp
+from fpray.families.features.explainers.lrp import LrpExplainer
 from fpray.job.experiment import plan
 from fpray.job.file import load
 
@@ -53,7 +53,7 @@ def test_a_vit_gets_its_processor_and_lrp_is_refused_on_it(tmp_path):
     assert first["confidence"] == pytest.approx(expected["score"], abs=1e-3) and 0 < second["size"] < 196
     ((_, system),) = experiment.systems([row], {"traces": []})
     with pytest.raises(fpray.JobError, match=r"`layer_norm` in `vit\..*integrated-gradients"):
-        Lrp(experiment.model, blocks.Lrp(name="lrp"), None).check(
+        LrpExplainer(experiment.model, blocks.Lrp(name="lrp"), None).check(
             Query(system.cut, system.cut.live(), system.target, [0])
         )
 

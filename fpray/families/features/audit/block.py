@@ -63,7 +63,7 @@ class Auditor:
         return [summary, *block.measure(), *block.probe()]
 
     def _points(self, shard: Sequence[InputRow]) -> tuple[list[Point], list[Point]]:
-        """The inputs and their twins. Errors are left out, and so are rows that lack a value: they have no distances."""
+        """The inputs and their twins, without errors, and without rows that lack a value: those have no distances."""
         inputs = []
         twins = []
         for row in shard:

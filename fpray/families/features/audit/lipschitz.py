@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from fpray.families.features.audit.layers import INPUT, LOGITS, WRAPPERS, users_network
 from fpray.models.classifiers.outputs import BeforeSoftmax
 from fpray.models.classifiers.tabular import Flat
-from fpray.models.torch_internals import children_in_order, is_untouched
+from fpray.models.torch_internals import children_in_order, has_plain_forward
 
 STEEPEST: dict[type[nn.Module], float] = {
     nn.ReLU: 1.0,
@@ -95,7 +95,7 @@ def _chain(module: nn.Module, name: str) -> Iterator[tuple[str, nn.Module]]:
 
 def _is_plain_sequential(module: nn.Module) -> bool:
     """A hook, or any `forward` but that of `nn.Sequential`, could do anything between the children."""
-    return type(module) is nn.Sequential and is_untouched(module)
+    return type(module) is nn.Sequential and has_plain_forward(module)
 
 
 def constant(module: nn.Module, x: Tensor) -> float | None:
@@ -103,7 +103,7 @@ def constant(module: nn.Module, x: Tensor) -> float | None:
 
     A subclass or a hook could do anything, so there is a bound only for exactly these types, untouched.
     """
-    if not is_untouched(module):
+    if not has_plain_forward(module):
         return None
     if type(module) is nn.Linear:
         return _spectral_norm(module.weight)

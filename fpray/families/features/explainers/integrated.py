@@ -18,7 +18,7 @@ class Quadrature(NamedTuple):
     weights: Tensor
 
 
-class IntegratedGradients(OneByOne[blocks.IntegratedGradients]):
+class IntegratedGradientsExplainer(OneByOne[blocks.IntegratedGradients]):
     """The gradient's integral by Gauss-Legendre's rule, times the input's difference from the baseline."""
 
     @cached_property
@@ -43,7 +43,7 @@ class IntegratedGradients(OneByOne[blocks.IntegratedGradients]):
         return query.cut.pool(mean_gradient * line)[0]
 
 
-class CaptumIntegratedGradients(IntegratedGradients):
+class CaptumIntegratedGradients(IntegratedGradientsExplainer):
     """The same by captum itself, for `engine: reference`."""
 
     def score(self, query: Query) -> Tensor:

@@ -28,7 +28,7 @@ class Design(NamedTuple):
     """(features, samples): the matrix that takes the responses to the scores."""
 
 
-class Lime(OneByOne[blocks.Lime]):
+class LimeExplainer(OneByOne[blocks.Lime]):
     """Draws the masks that the lime library would, and solves the regression once for all steps."""
 
     needs_gradient = False

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fpray.families.features.explainers.base import Query
-from fpray.families.features.explainers.lime import Lime
+from fpray.families.features.explainers.lime import LimeExplainer
 from fpray.families.features.explainers.responses import probabilities
 
 DEFAULT_NUM_FEATURES = 100_000
@@ -27,7 +27,7 @@ Weights = list[tuple[int, float]]
 """lime's answer: each feature's number and its score, in any order."""
 
 
-class LibraryLime(Lime):
+class LibraryLime(LimeExplainer):
     """Hands lime each input as a picture or a text, with a function that runs the model on what lime makes of it."""
 
     def score(self, query: Query) -> Tensor:

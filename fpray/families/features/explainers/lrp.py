@@ -13,7 +13,7 @@ from fpray.families.features.explainers.base import Explainer, Query, of_target
 from fpray.families.features.explainers.lrp_rules import ACTIVATIONS, NEGLIGIBLE_EPSILON, SUMS, LrpRules, NoRule
 
 
-class Lrp(Explainer[blocks.Lrp]):
+class LrpExplainer(Explainer[blocks.Lrp]):
     """Relevance as the input times a gradient, which `LrpRules` has changed on its way back."""
 
     _operations: set[str] | None = None

@@ -12,7 +12,7 @@ from fpray.families.features.explainers import captum_internals
 from fpray.families.features.explainers import settings as blocks
 from fpray.families.features.explainers.base import OneByOne, Query, of_target
 from fpray.families.features.explainers.hookable import stop_working_in_place
-from fpray.families.features.explainers.lrp import Lrp, of_logits_size
+from fpray.families.features.explainers.lrp import LrpExplainer, of_logits_size
 
 SPLIT_EPSILON = 1e-30
 """Splitting the signs must lose no relevance, so its epsilon does nothing but avoid a division by zero."""
@@ -47,7 +47,7 @@ class CaptumLrp(OneByOne[blocks.Lrp]):
 
     def check(self, query: Query) -> None:
         # captum sees only modules: past a residual `+` its relevance adds up to anything, with no warning.
-        tuned = Lrp(self.model, self.settings, self.given)
+        tuned = LrpExplainer(self.model, self.settings, self.given)
         tuned.check(query)
         fix = "Use `engine: tuned`."
         try:

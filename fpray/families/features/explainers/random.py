@@ -11,7 +11,7 @@ from fpray.families.features.explainers.base import Explainer, Query
 CHANCE_OF_NEGATIVE = 0.5
 
 
-class Random(Explainer[blocks.Random]):
+class RandomExplainer(Explainer[blocks.Random]):
     """Uniform scores round zero, which depend on the input's seed and on its mask."""
 
     needs_gradient = False

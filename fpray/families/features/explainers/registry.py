@@ -12,14 +12,14 @@ from fpray.families.features.explainers.base import Explainer, Given
 from fpray.families.features.explainers.captum import CaptumMethod
 from fpray.families.features.explainers.combined import Combined
 from fpray.families.features.explainers.custom import UsersFunction
-from fpray.families.features.explainers.integrated import CaptumIntegratedGradients, IntegratedGradients
+from fpray.families.features.explainers.integrated import CaptumIntegratedGradients, IntegratedGradientsExplainer
 from fpray.families.features.explainers.kernel_shap import KernelShap
-from fpray.families.features.explainers.lime import Lime
+from fpray.families.features.explainers.lime import LimeExplainer
 from fpray.families.features.explainers.lime_reference import LibraryLime
-from fpray.families.features.explainers.lrp import Lrp
+from fpray.families.features.explainers.lrp import LrpExplainer
 from fpray.families.features.explainers.lrp_reference import CaptumLrp
-from fpray.families.features.explainers.random import Random
-from fpray.families.features.explainers.shap import LibraryShap, Shap
+from fpray.families.features.explainers.random import RandomExplainer
+from fpray.families.features.explainers.shap import LibraryShap, ShapExplainer
 from fpray.families.features.explainers.tree_shap import TreeShap, suits_trees
 from fpray.inputs.cutting import Cutting
 from fpray.inputs.table.medium import TableMedium
@@ -27,11 +27,11 @@ from fpray.inputs.text.medium import TextMedium
 from fpray.models.classifiers.classifier import Classifier
 
 TUNED: dict[str, type[Explainer[Any]]] = {
-    "lime": Lime,
-    "shap": Shap,
-    "lrp": Lrp,
-    "integrated-gradients": IntegratedGradients,
-    "random": Random,
+    "lime": LimeExplainer,
+    "shap": ShapExplainer,
+    "lrp": LrpExplainer,
+    "integrated-gradients": IntegratedGradientsExplainer,
+    "random": RandomExplainer,
     "captum": CaptumMethod,
     "custom": UsersFunction,
 }

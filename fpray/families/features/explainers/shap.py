@@ -28,7 +28,7 @@ class LinePoints(NamedTuple):
     """How far along the line it lies, from 0 to 1."""
 
 
-class Shap(OneByOne[blocks.Shap]):
+class ShapExplainer(OneByOne[blocks.Shap]):
     """The mean, over random points on lines from the background to the input, of the gradient times the line."""
 
     @property
@@ -84,7 +84,7 @@ class TargetLogit(nn.Module):
         return self.net(x.clone())[:, self.target, None]
 
 
-class LibraryShap(Shap):
+class LibraryShap(ShapExplainer):
     """The same by shap itself, for `engine: reference`."""
 
     def score(self, query: Query) -> Tensor:
