@@ -21,7 +21,10 @@ from torch import nn
 
 import fpray.demo
 from fpray.cli import main
+from fpray.families import family
 from fpray.families.features.explainers.base import Query
+from fpray.job.experiment import plan_run
+from fpray.job.file import load
 from fpray.job.validate import validate
 from fpray.models.classifiers.architectures import small_cnn
 
@@ -67,6 +70,16 @@ def job(limit=20, data=IMAGES, **changes):
         "explainer": {"name": "lrp"},
         "controls": [],
     } | changes
+
+
+def set_up(job):
+    """The plan of a job's first experiment, and its tracer on the CPU."""
+    plan = plan_run(load(job))[0].plan
+    return plan, _tracer_of(plan)
+
+
+def _tracer_of(plan):
+    return plan.program.start(plan.program.load("cpu"))
 
 
 def saved(job, folder):
@@ -123,8 +136,8 @@ def linear(weights, bias=(0.0, -100.0)):
 def first_system(model, inputs, explainer, rows, **settings):
     """The experiment's recursion on some inputs, before its first step."""
     raw = {"kind": "features", "data": {"source": "-"}, "model": {"source": "-", **settings}, "explainer": explainer}
-    plan = validate(raw, training=False).plan_in_memory(model, inputs, None)
-    ((_, system),) = plan.start(plan.load("cpu")).systems(plan.source.read(rows), {"traces": []})
+    plan = family("features").plan_objects(validate(raw, training=False), model, inputs, None)
+    (system,) = _tracer_of(plan).batches(plan.source.read(rows)).systems
     return system
 
 

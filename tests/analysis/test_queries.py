@@ -10,7 +10,7 @@ from scipy import stats
 from support import command, job, records
 
 import fpray
-from fpray.store.views import named_queries
+from fpray.analysis.queries import named_queries
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fpray.families.pictures import class_name
+from fpray.families.picturing import class_name
 from fpray.report.graphs import lay_out
 from fpray.report.legends import short_names
 

@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from fpray.store.folder import LocalFolder
-from fpray.store.manifest import Entry, Manifest
+from fpray.store.manifest import Entry, Facts, Manifest
 from fpray.store.status import status
 from fpray.store.writer import Result, Writer
 
@@ -13,7 +13,7 @@ SCHEMA = pa.schema({"input_id": pa.int64(), "error": pa.string()})
 
 
 def entry(probe=1.0):
-    return Entry(name="toy", inputs=10, identity={}, settings={}, facts={}, probe=[probe])
+    return Entry(name="toy", inputs=10, identity={}, settings={}, facts=Facts(), probe=[probe])
 
 
 def result(ids, failing=()):

@@ -1,3 +1,5 @@
+"""The recursion on prototypes: the authors' weights, random graphs, and a case worked by hand."""
+
 import numpy as np
 import pytest
 import torch
@@ -8,7 +10,7 @@ from torch import nn
 
 import fpray
 from fpray.families.prototypes.architectures import ARCHITECTURES
-from fpray.families.prototypes.graph import Graph, describe
+from fpray.families.prototypes.graph import PrototypeGraph, prototype_rows
 
 BOTH = {"explainer.self_reference": [True, False]}
 
@@ -38,8 +40,8 @@ def test_theorem_3_and_appendix_b2_on_random_tables(n, seed, self_reference):
     classes = random.integers(0, 3, n).tolist()
     # Small whole numbers make ties, and nearer kin make B.2's condition hold now and then.
     table = random.integers(0, 6, (n, n)) + 3.0 * np.not_equal.outer(classes, classes) * random.integers(0, 3)
-    graph = Graph.of(classes, torch.tensor(table), self_reference)
-    rows = describe(graph, torch.tensor(table), self_reference)
+    graph = PrototypeGraph.of(classes, torch.tensor(table), self_reference)
+    rows = prototype_rows(graph, torch.tensor(table), self_reference)
     allowed = [[q for q in range(n) if self_reference or q != p] for p in range(n)]
     assert graph.successors == [min(allowed[p], key=table[p].__getitem__) for p in range(n)]
 
@@ -47,17 +49,17 @@ def test_theorem_3_and_appendix_b2_on_random_tables(n, seed, self_reference):
     for walk in walks:
         walk.extend(graph.successors[walk[-1]] for _ in range(2 * n))
     for p, (row, walk) in enumerate(zip(rows, walks, strict=True)):
-        cycle, period = row["cycle"], len(row["cycle"])
+        cycle, period = row.cycle, len(row.cycle)
         assert set(cycle) == set(walk[n:]) and all(walk[k] == walk[k + period] for k in range(n - 1, n + 1))
         assert [graph.successors[q] for q in cycle] == cycle[1:] + cycle[:1] and (self_reference or period > 1)
-        assert row["basin_size"] == sum(other[-1] in cycle for other in walks)
-        assert row["self_consistent"] == (table[p].argmin() == p) and row["on_cycle"] == (p in walk[1:])
-        assert row["preserved"] == all(classes[q] == classes[p] for q in walk)
+        assert row.basin_size == sum(other[-1] in cycle for other in walks)
+        assert row.self_consistent == (table[p].argmin() == p) and row.on_cycle == (p in walk[1:])
+        assert row.preserved == all(classes[q] == classes[p] for q in walk)
         kin, others = (
             [table[p, q] for q in allowed[p] if (classes[q] == classes[p]) == same] for same in (True, False)
         )
-        assert row["b2_holds"] == (min(kin, default=np.inf) <= min(others, default=np.inf))
-        assert row["b2_holds_for_class"] == all(other["b2_holds"] for other in rows if other["class"] == classes[p])
+        assert row.b2_holds == (min(kin, default=np.inf) <= min(others, default=np.inf))
+        assert row.b2_holds_for_class == all(other.b2_holds for other in rows if other.class_ == classes[p])
 
 
 class Points:

@@ -11,16 +11,16 @@ from transformers import AutoTokenizer
 import fpray
 from fpray.core.work import InputRow
 from fpray.families.rationales.settings import Rationale, Similarity
-from fpray.families.rationales.tracer import Experiment
+from fpray.families.rationales.tracer import RationaleTracer
 from fpray.families.rationales.words import find_answer, same_answer
-from fpray.job.experiment import plan
+from fpray.job.experiment import plan_run
 from fpray.job.file import load
 from fpray.job.validate import validate
 from fpray.models.language import embedding
 from fpray.models.language.chat import Chat, Reply, Turn
 from fpray.models.language.model import LanguageModel
-from fpray.runner.run import entry
-from fpray.runner.tabulate import Tabulator
+from fpray.runner.resume import entry_for
+from fpray.runner.tabulate import tabulator_for
 from fpray.store.manifest import Manifest
 from fpray.store.remote import open_folder
 from fpray.store.writer import Writer
@@ -47,8 +47,11 @@ def scripted(explanations, answers=None, embed=None, prompts=("?",), **explainer
         return [Reply(text.removesuffix("~"), len(text), text.endswith("~")) for text in texts]
 
     job = validate(BASE | {"explainer": {"templates": TEMPLATES} | explainer, "max_steps": 5}, training=False)
-    tables = Experiment(job, ask, embed)([InputRow(i, prompt, {"answer": "No"}) for i, prompt in enumerate(prompts)])
-    return tables["traces"][0] | {"steps": tables["steps"], "calls": calls}
+    shard = [InputRow(i, prompt, {"answer": "No"}) for i, prompt in enumerate(prompts)]
+    rows = RationaleTracer(job, ask, embed)(shard)
+    traces = [row.cells() for row in rows if row.table == "traces"]
+    steps = [row.cells() for row in rows if row.table == "steps"]
+    return traces[0] | {"steps": steps, "calls": calls}
 
 
 @pytest.mark.parametrize(
@@ -73,7 +76,7 @@ def test_columns_and_one_call_for_all_live_prompts():
     explanations = {"yes": "a b a", "a b a": "b c d e~", "b c d e": "b c d e"}
     trace = scripted(explanations, {"b c d e": "No."}, prompts="???")
     columns = ("text", "size", "text_cut_off", "model_answer", "correct", "holds", "jaccard_previous")
-    assert [tuple(step.get(c) for c in columns) for step in trace["steps"][:3]] == [
+    assert [tuple(step[c] for c in columns) for step in trace["steps"][:3]] == [
         (None, None, None, "yes", False, True, None),
         ("a b a", 3, False, "yes", False, True, None),
         ("b c d e", 4, True, "No.", True, False, 1 / 5),
@@ -172,9 +175,9 @@ def test_refusals(tiny_job, key, value, cause):
 
 
 def test_stored_settings_plan_the_same_experiment(tiny_job):
-    (first,) = plan(load(tiny_job | {"explainer": {"similarity": {}}}))
-    (again,) = plan(load(json.loads(json.dumps(first.settings))))
-    assert again.id == first.id != plan(load(tiny_job))[0].id
+    (first,) = plan_run(load(tiny_job | {"explainer": {"similarity": {}}}))
+    (again,) = plan_run(load(json.loads(json.dumps(first.settings))))
+    assert again.id == first.id != plan_run(load(tiny_job))[0].id
 
 
 def test_a_real_model_resumes_on_the_pool(ray_cluster, tmp_path):
@@ -183,12 +186,13 @@ def test_a_real_model_resumes_on_the_pool(ray_cluster, tmp_path):
     path = saved(job | {"explainer": {"answer_tokens": 3, "explanation_tokens": 10}}, tmp_path)
 
     # What a run that was stopped after its first input leaves, made here to save starting a second actor.
-    (begun,), folder = plan(load(path)), open_folder(tmp_path / "run")
-    tabulator = Tabulator.of(begun)
+    (begun,), folder = plan_run(load(path)), open_folder(tmp_path / "run")
+    tabulator = tabulator_for(begun)
     with folder.locked():
         writer = Writer(folder, Manifest("rationales"))
-        writer.adopt("rationales", {begun.id: entry(begun)}, tabulator.schemas)
-        process = tabulator.around(begun.plan.start, begun.plan.load("cpu"))
+        writer.adopt("rationales", {begun.id: entry_for(begun)}, tabulator.schemas)
+        program = tabulator.around(begun.plan.program)
+        process = program.start(program.load("cpu"))
         writer.add(begun.id, process(begun.plan.source.read([0])), None)
         writer.flush()
     assert [row["done"] for row in fpray.open(tmp_path / "run").status()] == [1]

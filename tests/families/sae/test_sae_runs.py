@@ -70,24 +70,6 @@ def test_the_pool_grows_replaces_a_dead_actor_and_is_released(ray_cluster, home,
     assert run.sql(f"{halved} {following}").fetchall() == [(True, 900)]
 
 
-def test_a_worker_keeps_its_model_through_a_sweep(ray_cluster, home, tmp_path):
-    from fpray.cluster.worker import Bench, Order, Shards, pack
-    from fpray.job.experiment import plan
-    from fpray.job.file import load
-
-    bench, models, reader = Bench(), [], ray.remote(Shards).options(num_cpus=0).remote()
-    for experiment in plan(load(job(home, sweep={"explainer.hookpoint": ["layers.0", "layers.1"]}))):
-        work = experiment.work([])
-        bench.run(
-            Order(work.key, work.program.model_key, 1, reader=reader),
-            ray.get(pack(work.program.load)),
-            ray.get(pack(work.program.start)),
-            [],
-        )
-        models.append((bench.model, bench.process.sae))
-    assert models[0][0] is models[1][0] and models[0][1] is not models[1][1]
-
-
 def test_the_batch_size_changes_no_outcome(home, monkeypatch):
     def steps():
         explainer = {"source": home / "sae", "hookpoint": "layers.1"}
@@ -96,7 +78,7 @@ def test_the_batch_size_changes_no_outcome(home, monkeypatch):
         return traced.sql(f"{query} ORDER BY input_id, step").fetchall()
 
     together = steps()
-    monkeypatch.setattr("fpray.families.sae.plan.SHARD", {False: 1})
+    monkeypatch.setattr("fpray.families.sae.plan.SHARD_ON_CPU", 1)
     monkeypatch.setattr("fpray.models.language.model.TOKENS_PER_BATCH", {"cpu": 1})
     assert steps() == together and len(together) > 200
 

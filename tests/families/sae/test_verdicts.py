@@ -11,7 +11,7 @@ from support import records
 import fpray
 from fpray.families.sae import theory
 from fpray.families.sae.autoencoder import Sae
-from fpray.families.sae.system import Reconstructing, start
+from fpray.families.sae.system import Reconstructing, first_activation
 from fpray.recursion.loop import recurse
 
 
@@ -153,12 +153,12 @@ def test_what_the_theory_claims_is_true_of_the_sae_itself(activation):
         shift=b_dec,
         **extra.get(activation, {}),
     )
-    (trace,) = recurse(Reconstructing(sae, "cpu"), [start(torch.randn(8).numpy())], 500)
+    (trace,) = recurse(Reconstructing(sae, "cpu"), [first_activation(torch.randn(8).numpy())], 500)
     last = trace.path[-1]
-    found, z = theory.reason(sae, last.latents, last.z), torch.from_numpy(last.z)
+    found, z = theory.affine_reasons(sae, last.latents, last.z), torch.from_numpy(last.z)
     jacobian = torch.autograd.functional.jacobian(lambda x: sae(x[None]).reconstruction[0], z)
-    assert trace.outcome == "fixed_point" and found["closed_form_keeps_set"] and found["closed_form_distance"] < 1e-3
-    assert found["spectral_radius"] == pytest.approx(torch.linalg.eigvals(jacobian).abs().max().item(), rel=1e-5)
+    assert trace.outcome == "fixed_point" and found.closed_form_keeps_set and found.closed_form_distance < 1e-3
+    assert found.spectral_radius == pytest.approx(torch.linalg.eigvals(jacobian).abs().max().item(), rel=1e-5)
 
     def stays(radius):
         edge = z + radius * torch.nn.functional.normalize(torch.cat([torch.randn(3000, 8), W, -W]))
@@ -168,7 +168,7 @@ def test_what_the_theory_claims_is_true_of_the_sae_itself(activation):
         )
         return same and bool(((moved - z).norm(dim=1) < radius).all())
 
-    assert stays(0.99 * found["contraction_radius"]) and not stays(3 * found["contraction_radius"])
+    assert stays(0.99 * found.contraction_radius) and not stays(3 * found.contraction_radius)
 
 
 def test_a_repeat_in_the_application_that_closes_a_trace_counts():

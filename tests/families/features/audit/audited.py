@@ -6,7 +6,6 @@ For the audit, a distribution is a table in which each point has just its share 
 from functools import cache
 from itertools import combinations, product
 from math import log
-from types import SimpleNamespace
 
 import enumeration
 import numpy as np
@@ -26,15 +25,6 @@ ROWS_FOR_PROBES = 1000
 GRID_STEP = 2**0.25
 
 
-def curve_rows(g, f, jacobian=None):
-    """This and `slope_rows` are the only calls of `curves.py`. Each gives rows with their columns as attributes."""
-    return [SimpleNamespace(**row) for row in curves.curves(g, f, jacobian, lambda pair: {})]
-
-
-def slope_rows(gradient, f, jacobian, same_class):
-    return [SimpleNamespace(**row) for row in curves.slopes(gradient, f, jacobian, same_class, lambda pair: {})]
-
-
 def all_pairs(count):
     return np.array(list(combinations(range(count), 2)))
 
@@ -44,7 +34,7 @@ def _cells(g, f):
     """The curves of an explanation and a layer that each give one number for each point."""
     every_pair = all_pairs(len(g))
     g_points, f_points = torch.tensor([g, f], dtype=torch.float64)[..., None]
-    return curve_rows(pairs.distances(g_points, every_pair), pairs.distances(f_points, every_pair))
+    return list(curves.curves(pairs.distances(g_points, every_pair), pairs.distances(f_points, every_pair), None))
 
 
 def _value_at(curve, g, f, epsilon):

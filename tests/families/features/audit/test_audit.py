@@ -7,15 +7,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.stats import binomtest
-from support import command, images, job, records, saved
+from support import command, images, job, records, saved, set_up
 
 import fpray
+from fpray.analysis.queries import named_queries
 from fpray.core.errors import JobError
-from fpray.families.features.audit.rows import MEASURED
+from fpray.families.features.audit.rows import MEASURED_ROWS
 from fpray.families.features.audit.twins import twin_of
-from fpray.job.experiment import plan
-from fpray.job.file import load
-from fpray.store.views import named_queries
 
 NETS = """
 import torch
@@ -97,10 +95,13 @@ def named(run, view, where="true", names=tuple(KEPT)):
 
 
 def twins_of(job):
-    traced = (planned := plan(load(job))[0].plan).start(planned.load("cpu"))
-    return lambda input_id: twin_of(
-        traced, input_id, traced.model.medium.decode(planned.source.read([input_id])[0].input)
-    )
+    plan, tracer = set_up(job)
+
+    def twin(input_id):
+        (row,) = plan.source.read([input_id])
+        return twin_of(tracer, input_id, tracer.model.medium.decode(row.input))
+
+    return twin
 
 
 def test_every_point_of_a_curve_is_a_real_pairs_and_within_its_bound(run, folder):
@@ -186,7 +187,7 @@ def test_inputs_that_run_again_are_audited_again_with_the_same_results_on_one_wo
     before, after = (set(each.manifest.parts("audit_pairs")) for each in (run, again))
     assert before & after and before - after
     assert again.manifest.parts("audit_twins") == run.manifest.parts("audit_twins")
-    for table in MEASURED:
+    for table in (row_type.table for row_type in MEASURED_ROWS):
         assert sorted(named(again, table), key=str) == sorted(named(run, table), key=str)
 
 

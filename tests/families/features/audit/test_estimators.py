@@ -3,14 +3,13 @@
 from collections import OrderedDict
 from math import log2
 
-import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
 from scipy.spatial.distance import cdist
-from support import demo_net, images, records
+from support import demo_net, images, linear, records
 from torch import nn
 
 import fpray
@@ -21,7 +20,6 @@ from fpray.families.features.audit.settings import Audit
 from fpray.inputs.table.medium import TableMedium
 from fpray.inputs.table.source import Expected, held_table
 from fpray.models.classifiers.classifier import adopt
-from fpray.store.views import ANALYSIS
 
 
 @pytest.fixture(autouse=True)
@@ -139,14 +137,17 @@ def test_neighbours_on_the_sketch_are_all_but_the_nearest():
 
 def test_a_slope_is_the_steepest_pair_of_its_sort():
     gradient, f, jacobian = np.array([[6, 1, 8, 0], [1, 1, 1, 0], [2, 0, 0, 0]], float)
-    found = curves.slopes(gradient, f, jacobian, np.array([True, True, False, True]), lambda pair: {"pair": pair})
-    assert [tuple(row.values()) for row in found] == [(True, 2, 2, 0), (False, 1, 8, 2)]
+    found = curves.slopes(gradient, f, jacobian, np.array([True, True, False, True]))
+    assert list(found) == [
+        curves.Slope(same_class=True, pairs=2, steepest_pair=0, slope=2),
+        curves.Slope(same_class=False, pairs=1, steepest_pair=2, slope=8),
+    ]
 
 
 def test_scales_ignore_the_units_and_are_empty_without_a_near_pair():
     g, f, random = np.array([4, 4, 4, 2, 3.0]), np.array([10, 10, 10, 7, 8.0]), np.arange(3)
     for found in (curves.scales(g, f, random), curves.scales(g / 64, f * 8, random)):
-        assert [found[key] for key in ("beta", "beta_pairs", "gamma", "gamma_pairs")] == [0.7, 1, None, 0]
+        assert (found.beta, found.beta_pairs, found.gamma, found.gamma_pairs) == (0.7, 1, None, 0)
 
 
 @pytest.mark.parametrize(
@@ -169,8 +170,8 @@ def test_probes_never_see_the_classes_that_they_are_scored_on():
 
 
 def test_information_recovers_a_noisy_channels_and_finds_none_between_independent_classes():
-    connection, stream = duckdb.connect(config={"autoinstall_known_extensions": False}), np.random.RandomState(0)
-    connection.execute((ANALYSIS / "_macros.sql").read_text())
+    connection = fpray.trace(linear([1.0]), torch.ones(1, 1, 1, 1), "lrp").connection  # Any has all the macros.
+    stream = np.random.RandomState(0)
 
     def measured(a, b):
         connection.register("drawn", pa.table({"a": a, "b": b}))

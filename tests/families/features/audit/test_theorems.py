@@ -29,7 +29,7 @@ from enumeration import (
 from support import first_system
 from torch import nn
 
-from fpray.families.features.audit import lipschitz, pairs
+from fpray.families.features.audit import curves, lipschitz, pairs
 from fpray.families.features.audit.layers import INPUT, LOGITS, Layer
 
 ON_FOUR = [(0.25, 0.25, 0.25, 0.25), (0.3, 0.3, 0.2, 0.2), (0.49, 0.49, 0.01, 0.01), (0.7, 0.2, 0.09, 0.01)]
@@ -109,12 +109,12 @@ def test_theorem_3_holds_within_a_class_and_fails_across_a_boundary(step):
     gradient = pairs.distances(model.gradients(system.cut.x, system.target).flatten(1), every_pair)
     f = pairs.distances(layer.activations(model, system.cut.x), every_pair)
     jacobian = pairs.distances(layer.jacobians(model, system.cut.x, seed=0), every_pair)
-    slopes = {row.same_class: row.slope for row in audited.slope_rows(gradient, f, jacobian, same)}
+    slopes = {row.same_class: row.slope for row in curves.slopes(gradient, f, jacobian, same)}
     exact = change / epsilon0
     assert slopes == pytest.approx({True: exact[same].max(), False: exact[~same].max()})
     assert slopes[True] <= 1 and slopes[False] > 1.99 / step
 
-    second_order = [row for row in audited.curve_rows(gradient, f, jacobian) if row.curve == "second order"]
+    second_order = [row for row in curves.curves(gradient, f, jacobian) if row.curve == "second order"]
     assert {row.epsilon1 for row in second_order} == {0}
     assert max(row.value for row in second_order if row.epsilon < step) > 1.99
 
