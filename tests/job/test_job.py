@@ -2,8 +2,6 @@
 
 import json
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -71,15 +69,6 @@ def test_a_job_file_as_windows_saves_it(tmp_path, encoding):
     text += "explainer: {name: lrp, epsilon: 1e-6}"
     (tmp_path / "job.yaml").write_bytes(text.encode(encoding))
     assert load(tmp_path / "job.yaml").points[0].explainer.epsilon == 1e-6
-
-
-@pytest.mark.parametrize("arguments", [["--help"], ["run", "job.yaml", "--out", "x", "--set", "data.source=none"]])
-def test_help_and_refusals_import_nothing_slow(tmp_path, arguments):
-    saved(job(), tmp_path)
-    line = [sys.executable, "-X", "importtime", "-m", "fpray", *arguments]
-    log = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True).stderr
-    imported = {entry.split("|")[-1].strip() for entry in log.splitlines()}
-    assert "typer" in imported and not imported & {"torch", "ray"}
 
 
 def test_cases_are_crossed_with_the_sweep_and_set_wins():

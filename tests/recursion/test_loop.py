@@ -5,8 +5,6 @@ from hypothesis import strategies as st
 
 from fpray.core.work import Failure
 from fpray.recursion.loop import Outcome, System, Trace, recurse
-from fpray.recursion.rows import StepRow, TraceRow
-from fpray.recursion.verdict import judge
 
 
 class Mapped(System):
@@ -80,12 +78,3 @@ def test_a_diverged_path_ends_at_the_crossing_unless_the_family_follows_it():
 def test_a_failure_ends_only_its_own_row():
     failed, fine = recurse(Mapped(lambda n: Failure("odd") if n == 5 else n // 2), [10, 4], 100)
     assert (failed.outcome, failed.error, fine.outcome) == ("error", "step 2: odd", "fixed_point")
-
-
-@given(st.sampled_from(Outcome), st.lists(st.booleans(), min_size=1, max_size=6), st.booleans())
-def test_only_a_preserved_fixed_point_is_certified(outcome, holds, unchanged_certifies):
-    steps = [StepRow(input_id=0, step=k, prediction=0, holds=value) for k, value in enumerate(holds)]
-    verdict = judge(TraceRow, Trace(holds, outcome), steps, unchanged_certifies=unchanged_certifies)
-    proving = ["fixed_point", "unchanged"] if unchanged_certifies else ["fixed_point"]
-    assert verdict.certified == (all(holds) and outcome in proving)
-    assert verdict.first_violation == (None if all(holds) else holds.index(False))

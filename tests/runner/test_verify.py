@@ -1,14 +1,12 @@
-"""`fpray verify`, and the queries across experiments."""
+"""`fpray verify`, on honest runs and on altered ones."""
 
 import json
 import shutil
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from language import PROMPTS, save_sparsify, tiny, tokenizer
-from scipy.stats import norm
 from support import command, job, records
 
 import fpray
@@ -56,39 +54,6 @@ def test_an_altered_mask_and_an_altered_verdict_are_named(run, tmp_path):
 def test_another_model_or_other_data_is_not_taken_for_the_runs(run):
     with pytest.raises(fpray.JobError, match="no longer the same: the data had 12 inputs and has 11"):
         fpray.verify(run.folder.root, job=SWEEP, set={"data.limit": 11})
-
-
-def test_compare_pairs_the_inputs_and_overlaps_patches_with_pixels(run):
-    query = (
-        "FROM traces JOIN steps USING (experiment, input_id) JOIN experiments USING (experiment) WHERE step = n_steps"
-    )
-    ends = records(run, f"SELECT certified, mask, outcome {query} ORDER BY position, input_id")
-    a, b = (np.array([row["certified"] for row in part]) for part in (ends[:12], ends[12:]))
-    overlaps = []
-    for fine, coarse in zip(ends[:12], ends[12:], strict=True):
-        left, right = (
-            np.reshape(fine["mask"], (28, 28)),
-            np.kron(np.reshape(coarse["mask"], (7, 7)), np.ones((4, 4), bool)),
-        )
-        overlaps += [(left & right).sum() / (left | right).sum()] * (
-            fine["outcome"] == coarse["outcome"] == "fixed_point"
-        )
-    p, q = ((a & ~b).sum() + 1) / 14, ((b & ~a).sum() + 1) / 14
-    half = norm.ppf(0.975) * np.sqrt((p + q - (p - q) ** 2) / 14)
-    (row,) = records(run, "compare")
-    found = [row[name] for name in ("difference", "difference_low", "difference_high", "overlap")]
-    assert found == pytest.approx([a.mean() - b.mean(), p - q - half, p - q + half, np.mean(overlaps)])
-
-
-def test_missing_classes_and_where_their_inputs_go(run):
-    traces = records(
-        run, "SELECT name, label, certified, final_prediction FROM traces JOIN experiments USING (experiment)"
-    )
-    covered = {(t["name"], t["label"]) for t in traces if t["certified"] and t["final_prediction"] == t["label"]}
-    expected = {
-        (t["name"], t["label"], t["final_prediction"]) for t in traces if (t["name"], t["label"]) not in covered
-    }
-    assert expected and {(r["name"], r["class"], r["ends_as"]) for r in records(run, "missing-classes")} == expected
 
 
 @pytest.mark.parametrize("kind", ["prototypes", "sae"])

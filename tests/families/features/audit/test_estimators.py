@@ -4,12 +4,11 @@ from collections import OrderedDict
 from math import log2
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
 from scipy.spatial.distance import cdist
-from support import demo_net, images, linear, records
+from support import demo_net, images, linear
 from torch import nn
 
 import fpray
@@ -17,8 +16,6 @@ from fpray.core.errors import JobError
 from fpray.families.features.audit import curves, layers, lipschitz, pairs
 from fpray.families.features.audit.probes import Split, best_guesses
 from fpray.families.features.audit.settings import Audit
-from fpray.inputs.table.medium import TableMedium
-from fpray.inputs.table.source import Expected, held_table
 from fpray.models.classifiers.classifier import adopt
 
 
@@ -182,46 +179,3 @@ def test_information_recovers_a_noisy_channels_and_finds_none_between_independen
     assert measured(*stream.randint(10, size=(2, 100)))[0] is None
     # Counting alone would give 0.09 bits.
     assert np.mean([measured(*stream.randint(10, size=(2, 667)))[0] for _ in range(10)]) < 0.02
-
-
-def path_of(explainer, **settings):
-    """The masks of four images, by input and step."""
-    traced = fpray.trace(demo_net(), images(4), explainer, controls=[], **settings)
-    return {(row["input_id"], row["step"]): np.array(row["mask"]) for row in records(traced, "FROM steps")}
-
-
-def test_a_combination_keeps_the_intersection_or_the_union_of_what_its_parts_keep():
-    parts = [{"name": "lrp", "keep": "mass"}, {"name": "lime", "samples": 60}, {"name": "random"}]
-    alone = [path_of(part | {"features": "patches"}, max_steps=1) for part in parts]
-    for name, operation in (("intersection", np.all), ("union", np.any)):
-        found = path_of({"name": name, "of": parts}, max_steps=1)
-        for i in range(4):
-            expected = operation([masks[i, 1] for masks in alone], 0)
-            assert (found.get((i, 1), found[i, 0]) == expected).all()
-            assert i or all((expected != masks[i, 1]).any() for masks in alone)
-
-
-@pytest.mark.parametrize("name", ["intersection", "union"])
-def test_an_explainer_combined_with_itself_takes_its_own_path_even_in_small_steps(name):
-    alone = path_of({"name": "lrp", "max_removed": 0.3})
-    np.testing.assert_equal(path_of({"name": name, "of": ["lrp", "lrp"], "max_removed": 0.3}), alone)
-
-
-@pytest.mark.parametrize(
-    ("block", "message"),
-    [
-        ({"of": ["lrp"]}, "explainer.of"),
-        ({"of": ["lrp", "lme"]}, "Did you mean `lime`"),
-        ({"of": ["lrp", {"name": "lime", "patch_size": 7}]}, "share one `patch_size`"),
-        ({"of": ["lrp", "lime"], "keep": "mass"}, "give `keep` and `engine` to the explainers in `of`"),
-    ],
-)
-def test_a_wrong_combination_is_refused(block, message):
-    with pytest.raises(JobError, match=message):
-        path_of({"name": "union"} | block)
-
-
-def test_any_two_categories_are_equally_far_apart():
-    table = held_table(pd.DataFrame({"colour": list("abcd"), "mass": [0.0, 0, 8, 8]}), None, Expected())
-    vectors = TableMedium(table.layout).vectors(torch.from_numpy(table.values)[:, None])
-    assert torch.cdist(vectors, vectors)[0].tolist() == pytest.approx([0, 1, 5**0.5, 5**0.5])

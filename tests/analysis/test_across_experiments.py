@@ -1,0 +1,48 @@
+"""The queries that set experiments side by side."""
+
+import numpy as np
+import pytest
+from scipy.stats import norm
+from support import job, records
+
+import fpray
+
+SWEEP = job(12, controls=None, sweep={"explainer": [{"name": "lrp"}, {"name": "lime", "samples": 40}]})
+
+
+@pytest.fixture(scope="module")
+def run(ray_cluster, tmp_path_factory):
+    return fpray.run(SWEEP, tmp_path_factory.mktemp("run"))
+
+
+def test_compare_pairs_the_inputs_and_overlaps_patches_with_pixels(run):
+    query = (
+        "FROM traces JOIN steps USING (experiment, input_id) JOIN experiments USING (experiment) WHERE step = n_steps"
+    )
+    ends = records(run, f"SELECT certified, mask, outcome {query} ORDER BY position, input_id")
+    a, b = (np.array([row["certified"] for row in part]) for part in (ends[:12], ends[12:]))
+    overlaps = []
+    for fine, coarse in zip(ends[:12], ends[12:], strict=True):
+        left, right = (
+            np.reshape(fine["mask"], (28, 28)),
+            np.kron(np.reshape(coarse["mask"], (7, 7)), np.ones((4, 4), bool)),
+        )
+        overlaps += [(left & right).sum() / (left | right).sum()] * (
+            fine["outcome"] == coarse["outcome"] == "fixed_point"
+        )
+    p, q = ((a & ~b).sum() + 1) / 14, ((b & ~a).sum() + 1) / 14
+    half = norm.ppf(0.975) * np.sqrt((p + q - (p - q) ** 2) / 14)
+    (row,) = records(run, "compare")
+    found = [row[name] for name in ("difference", "difference_low", "difference_high", "overlap")]
+    assert found == pytest.approx([a.mean() - b.mean(), p - q - half, p - q + half, np.mean(overlaps)])
+
+
+def test_missing_classes_and_where_their_inputs_go(run):
+    traces = records(
+        run, "SELECT name, label, certified, final_prediction FROM traces JOIN experiments USING (experiment)"
+    )
+    covered = {(t["name"], t["label"]) for t in traces if t["certified"] and t["final_prediction"] == t["label"]}
+    expected = {
+        (t["name"], t["label"], t["final_prediction"]) for t in traces if (t["name"], t["label"]) not in covered
+    }
+    assert expected and {(r["name"], r["class"], r["ends_as"]) for r in records(run, "missing-classes")} == expected
