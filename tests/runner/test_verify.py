@@ -56,7 +56,7 @@ def test_another_model_or_other_data_is_not_taken_for_the_runs(run):
         fpray.verify(run.folder.root, job=SWEEP, set={"data.limit": 11})
 
 
-@pytest.mark.parametrize("kind", ["prototypes", "sae"])
+@pytest.mark.parametrize("kind", ["prototypes", pytest.param("sae", marks=pytest.mark.slow)])
 def test_the_other_families_are_verified_too(ray_cluster, tmp_path, kind):
     if kind == "sae":
         for part in (tiny(), tokenizer()):

@@ -15,6 +15,7 @@ from fpray.families.prototypes.graph import PrototypeGraph, prototype_rows
 BOTH = {"explainer.self_reference": [True, False]}
 
 
+@pytest.mark.slow
 def test_the_authors_weights_give_their_row_of_table_3(ray_cluster, reference_data, tmp_path):
     (tmp_path / "authors.py").write_text(
         "from safetensors.torch import load_file\n"
@@ -165,6 +166,7 @@ def test_the_architectures_fit_any_image_and_any_number_of_prototypes(architectu
     assert all(parameter.grad.isfinite().all() and parameter.grad.any() for parameter in net.parameters())
 
 
+@pytest.mark.slow
 def test_a_grid_is_trained_and_run(ray_cluster, tmp_path):
     cases = [
         {"name": "plain", "training.epochs": 10},

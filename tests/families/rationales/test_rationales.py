@@ -180,6 +180,7 @@ def test_stored_settings_plan_the_same_experiment(tiny_job):
     assert again.id == first.id != plan_run(load(tiny_job))[0].id
 
 
+@pytest.mark.slow
 def test_a_real_model_resumes_on_the_pool(ray_cluster, tmp_path):
     (tmp_path / "q.csv").write_text("prompt,answer\n" + "The main language of Australia is,English\n" * 2 + " ,x\n")
     job = BASE | {"data": {"source": "q.csv"}, "model": {"source": f"hf:{SMOL}"}, "max_steps": 3, "max_errors": 0.5}

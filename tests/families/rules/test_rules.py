@@ -89,6 +89,7 @@ def test_a_drawn_fill_follows_the_seed():
     assert texts(0) == texts(0) != texts(1)
 
 
+@pytest.mark.slow
 def test_the_example_runs_resumes_and_verifies(ray_cluster, tmp_path):
     example, changes = ROOT / "jobs" / "rules.yaml", {"data.limit": 3, "explainer.samples": 200}
     fpray.run(example, tmp_path, set=changes | {"sweep.explainer.fill": ["typical"]})

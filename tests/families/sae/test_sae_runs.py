@@ -53,6 +53,7 @@ class Spy:
 """
 
 
+@pytest.mark.slow
 def test_the_pool_grows_replaces_a_dead_actor_and_is_released(ray_cluster, home, tmp_path):
     (tmp_path / "spy.py").write_text(SPYING.format(folder=str(tmp_path)))
     explainer = {"source": f"{tmp_path}/spy.py:Spy", "min_explained_variance": "any"}
@@ -111,6 +112,7 @@ def test_refusals(home, tmp_path, change, cause):
         fpray.check(job(home), set=json.loads(json.dumps(change).replace("{tmp}", str(tmp_path))))
 
 
+@pytest.mark.slow
 def test_a_wrong_sae_at_the_end_of_a_sweep_is_refused_before_any_prompt_runs(ray_cluster, home, tmp_path):
     sources = [str(home / "sae"), str(save_sparsify(tmp_path / "backwards", gain=-1.0))]
     result = command("run", saved(job(home, sweep={"explainer.source": sources}), tmp_path), "--out", tmp_path / "run")
@@ -144,6 +146,7 @@ def test_training_gives_an_sae_that_sparsify_reads_and_a_job_runs(ray_cluster, h
     )
 
 
+@pytest.mark.slow
 def test_the_hub_is_asked_only_for_the_hookpoint_and_the_token_goes_nowhere_else(home, tmp_path):
     asked, commit, token = [], "c0ffee" * 6 + "abcd", "hf_" + "s3cret" * 5
 

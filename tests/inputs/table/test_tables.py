@@ -43,6 +43,7 @@ def test_labels_and_columns_are_matched_by_name():
         fpray.trace(model, upper_case, "integrated-gradients")
 
 
+@pytest.mark.slow
 def test_the_example_runs_and_verifies(ray_cluster, tmp_path):
     run = fpray.run(ROOT / "jobs" / "tables.yaml", tmp_path, set={"data.limit": 5, "explainer.name": "shap"})
     totals = run.sql("SELECT count(*), count(error), rate(prediction = label) FROM traces").fetchall()

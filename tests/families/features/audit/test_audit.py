@@ -223,7 +223,7 @@ def test_a_twin_keeps_its_images_blank_pixels_and_range():
         (job(40, audit={"layers": ["head.7"]}), r"audit\.layers: the model runs no layer `head\.7`\. Did you mean"),
         (job(40, audit={"layer": ["head"]}), r"audit\.layer: unknown key\. Did you mean `layers`"),
         (job(40, audit={"twins": 2}), r"audit\.twins"),
-        (job(40, kind="prototypes"), "only a `features` job can be audited"),
+        (job(40, kind="prototypes"), "only a `features` job takes `audit`"),
     ],
 )
 def test_a_wrong_audit_is_refused_before_anything_is_written(asked, message, tmp_path):

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from math import log2
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +23,11 @@ from fpray.models.classifiers.classifier import adopt
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+def classifier(net, x):
+    """The estimators take tensors, so the medium has only to have an identity."""
+    return adopt(net, SimpleNamespace(identity=""), x, None)
 
 
 def matrix_of(module, x):
@@ -93,25 +99,25 @@ def test_there_is_no_bound_across_code_that_could_do_anything():
 
 def test_a_softmax_that_is_taken_off_is_no_part_of_the_chain():
     net, x = nn.Sequential(nn.Linear(2, 3), nn.Softmax(1)), torch.rand(3, 2)
-    (found,) = lipschitz.between(adopt(net, None, x, None).net, x, ["input", "logits"])
+    (found,) = lipschitz.between(classifier(net, x).net, x, ["input", "logits"])
     assert found == pytest.approx({"lipschitz": np.linalg.norm(net[0].weight, 2)})
 
 
 def test_layers_come_in_the_order_in_which_they_run():
-    model, x = adopt(demo_net(), None, images(3), None), images(2)
+    model, x = classifier(demo_net(), images(3)), images(2)
     usual = [(layer.name, layer.width) for layer in layers.choose(model, x, Audit())]
     assert usual == [("input", 784), ("features.2", 3136), ("features.6", 1568), ("head.1", 64), ("logits", 10)]
     asked = layers.choose(model, x, Audit(layers=("head.0", "logits", "features")))
     assert [layer.name for layer in asked] == ["input", "features", "head.0", "logits"]
     relu, x = nn.ReLU(), torch.rand(3, 2)
-    twice = adopt(nn.Sequential(relu, nn.Linear(2, 2), relu), None, x, None)
+    twice = classifier(nn.Sequential(relu, nn.Linear(2, 2), relu), x)
     with pytest.raises(JobError, match="`0` must run once"):
         layers.choose(twice, x, Audit(layers=("0",)))
 
 
 def test_activations_and_jacobians_agree_with_autograd():
     net, x = nn.Sequential(nn.Linear(5, 40), nn.Tanh(), nn.Linear(40, 30), nn.ReLU(True)), torch.randn(6, 5)
-    model, chosen = adopt(net, None, x, None), np.array([(0, 1), (2, 3), (4, 5)])
+    model, chosen = classifier(net, x), np.array([(0, 1), (2, 3), (4, 5)])
     whole = torch.stack([matrix_of(net[:3], row).flatten() for row in x])
     exact = (whole[::2] - whole[1::2]).norm(dim=1).numpy()
     torch.testing.assert_close(layers.Layer("2", 30).activations(model, x), net[:3](x))

@@ -43,7 +43,8 @@ def test_tree_models_get_shaps_tree_explainer(binary):
 def test_tree_scores_add_up_where_values_lie_on_thresholds():
     model = examples.wine()
     system, raw = first_system(model, X, {"name": "shap"}, range(len(X))), model.decision_function(X)[:, 0]
-    actual = system.explainer.scores(Query(system.cut, system.cut.live(), 0 * system.target, system.seeds))
+    seeds = [subject.seed for subject in system.subjects]
+    actual = system.explainer.scores(Query(system.cut, system.cut.live(), 0 * system.target, seeds))
     library = shap.TreeExplainer(model, X).shap_values(X, check_additivity=False)[..., 0]
     np.testing.assert_allclose(actual.sum(1), raw - raw.mean(), atol=1e-5)
     np.testing.assert_allclose(actual, library, atol=0.1)
