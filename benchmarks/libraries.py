@@ -36,13 +36,15 @@ class OneClass(nn.Module):
 
 def recursion(net, x, positive):
     """`positive` says which pixels of some of the images speak for their classes. Every step is classified."""
-    x, running = x.clone(), torch.arange(len(x))
+    x = x.clone()
+    running = torch.arange(len(x))
     with torch.no_grad():
         target = net(x).argmax(1)
     while len(running):
         following = x[running] * positive(x[running], target[running])
         changed = (following != x[running]).flatten(1).any(1)
-        x[running], running = following, running[changed]
+        x[running] = following
+        running = running[changed]
         with torch.no_grad():
             net(x[running]).argmax(1)
     return (x != 0).any(1)
@@ -59,23 +61,19 @@ def lime(net, x, seeds, background, best):
 
     @torch.no_grad()
     def classify(images):
-        given = torch.from_numpy(images).permute(0, 3, 1, 2)
-        return net(given if best else given.contiguous()).double().softmax(1).numpy()
+        batch = torch.from_numpy(images).permute(0, 3, 1, 2)
+        return net(batch if best else batch.contiguous()).double().softmax(1).numpy()
 
     def explain(image, target, seed):
         options = {"top_labels": None, "hide_color": 0, "segmentation_fn": lambda _: patches}
+        explainer = LimeImageExplainer(feature_selection="none" if best else "auto", random_state=seed)
+        pixels = image.permute(1, 2, 0).numpy()
         with redirect_stderr(io.StringIO()):
-            found = LimeImageExplainer(
-                feature_selection="none" if best else "auto", random_state=seed
-            ).explain_instance(
-                image.permute(1, 2, 0).numpy(),
-                classify,
-                [target],
-                random_seed=0,
-                batch_size=100 if best else 10,
-                **options,
+            explanation = explainer.explain_instance(
+                pixels, classify, [target], random_seed=0, batch_size=100 if best else 10, **options
             )
-        return torch.from_numpy(np.isin(patches, [patch for patch, weight in found.local_exp[target] if weight > 0]))
+        kept = [patch for patch, weight in explanation.local_exp[target] if weight > 0]
+        return torch.from_numpy(np.isin(patches, kept))
 
     return one_by_one(net, x, lambda i: lambda state, target: explain(state[0], int(target), seeds[i]))
 
@@ -85,12 +83,13 @@ def shap(net, x, seeds, background, best):
     whole = None if best else GradientExplainer(net, background)
 
     def positive(i):
-        explainers = {}
+        explainer = whole
 
         def explain(state, target):
-            if best and not explainers:
-                explainers[0] = GradientExplainer(OneClass(net, int(target)), background, batch_size=100)
-            values = explainers.get(0, whole).shap_values(state, rseed=seeds[i])
+            nonlocal explainer
+            if explainer is None:
+                explainer = GradientExplainer(OneClass(net, int(target)), background, batch_size=100)
+            values = explainer.shap_values(state, rseed=seeds[i])
             return torch.from_numpy(values[..., 0 if best else int(target)]).sum(1, keepdim=True) > 0
 
         return explain
@@ -105,4 +104,4 @@ def lrp(net, x, seeds, background, best):
     def positive(state, target):
         return LRP(net).attribute(state.requires_grad_(), target).sum(1, keepdim=True) > 0
 
-    return torch.cat([recursion(net, some, positive) for some in x.split(64 if best else 1)])
+    return torch.cat([recursion(net, batch, positive) for batch in x.split(64 if best else 1)])

@@ -8,20 +8,19 @@ It also holds the SAE's rows of `speed.py`.
 import argparse
 import copy
 import operator
-import statistics
 from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 
 import torch
-from speed import timed
+from speed import Comparison, median_of, timed
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
 from fpray.families.sae.autoencoder import Sae
 from fpray.families.sae.formats import Config
-from fpray.families.sae.plan import SHARD
-from fpray.families.sae.tracer import Experiment
+from fpray.families.sae.plan import SHARD_ON_CPU, SHARD_ON_GPU
+from fpray.families.sae.tracer import SaeTracer
 from fpray.inputs.settings import Data
 from fpray.inputs.text.prompts import open_prompts
 from fpray.job.validate import validate
@@ -29,14 +28,21 @@ from fpray.models.device import prepare, with_dense_layers
 from fpray.models.language.model import LanguageModel
 
 SMOL = "HuggingFaceTB/SmolLM2-135M"
+LOOPED_PROMPTS = 3
+"""The obvious program is so slow that it gets only these first few."""
 QUESTIONS = open_prompts(Data(source=str(files("fpray.demo") / "questions.csv")), Path())
 
 
-def experiment(net, sae, module, **changes):
+def tracer_for(net, sae, module, **changes):
     explainer = {"module": module, "min_explained_variance": "any"}
-    job = {"kind": "sae", "data": {"source": "-"}, "model": {"source": "-"}, "explainer": explainer, "controls": []}
+    point = {"kind": "sae", "data": {"source": "-"}, "model": {"source": "-"}, "explainer": explainer, "controls": []}
+    job = validate(point | changes, training=False)
     prepare(net.device.type)
-    return Experiment(LanguageModel(net, AutoTokenizer.from_pretrained(SMOL)), sae, validate(job | changes, False))
+    return SaeTracer(LanguageModel(net, AutoTokenizer.from_pretrained(SMOL)), sae, job, job.properties)
+
+
+def steps_among(traced_rows):
+    return [row for row in traced_rows if row.table == "steps"]
 
 
 def shard(size):
@@ -48,7 +54,9 @@ def shard(size):
 @torch.no_grad()
 def pass_by_pass(stock, tuned, prompt, n_steps):
     """The obvious program: a hook that swaps in the SAE's latest output, and a whole pass for each step."""
-    ids, state, predictions = torch.tensor([tuned.lm.encode(prompt)]), None, []
+    ids = torch.tensor([tuned.lm.encode(prompt)])
+    state = None
+    predictions = []
 
     def hook(module, inputs, output):
         nonlocal state
@@ -66,8 +74,9 @@ def plain_pass(net, lm, prompts):
     """Each prompt's first prediction, from batches of like length."""
 
     def work(batch):
-        rows = list(map(torch.tensor, batch))
-        ids, mask = (pad_sequence(x, True, padding_side="left") for x in (rows, list(map(torch.ones_like, rows))))
+        rows = [torch.tensor(prompt) for prompt in batch]
+        ids = pad_sequence(rows, batch_first=True, padding_side="left")
+        mask = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True, padding_side="left")
         return net(ids, mask, logits_to_keep=1, use_cache=False).logits[:, -1].argmax(1).tolist()
 
     return replace(lm, batch_tokens=256).in_batches(prompts, len, work)
@@ -76,30 +85,45 @@ def plain_pass(net, lm, prompts):
 def on_one_thread(folder, race):
     """Rows for the table of `speed.py`."""
     stock = AutoModelForCausalLM.from_pretrained(SMOL, dtype=torch.float32).requires_grad_(False)
-    net, folder = with_dense_layers(copy.deepcopy(stock)), Path(folder) / "layers.22"
-    tuned, rows = experiment(net, Config.read(folder / "cfg.json").load(folder), "layers.22"), shard(SHARD[False])
-    steps = tuned(rows)["steps"]
-    ours = [[step["prediction"] for step in steps if step["input_id"] == row.id] for row in rows]
-    prompts, few = [tuned.lm.encode(row.input) for row in rows], list(zip(rows, ours, strict=True))[:3]
-    found = race(
+    net = with_dense_layers(copy.deepcopy(stock))
+    sae_folder = Path(folder) / "layers.22"
+    tuned = tracer_for(net, Config.read(sae_folder / "cfg.json").load(sae_folder), "layers.22")
+    rows = shard(SHARD_ON_CPU)
+    prompts = [tuned.lm.encode(row.input) for row in rows]
+    steps = steps_among(tuned(rows))
+    predictions = [[step.prediction for step in steps if step.input_id == row.id] for row in rows]
+
+    def loop():
+        return [pass_by_pass(stock, tuned, row.input, len(predictions[row.id]) - 1) for row in rows[:LOOPED_PROMPTS]]
+
+    laps = race(
         {
             "fpray": lambda: tuned(rows),
-            "loop": lambda: [pass_by_pass(stock, tuned, row.input, len(own) - 1) for row, own in few],
+            "loop": loop,
             "one pass": lambda: plain_pass(stock, tuned.lm, prompts),
             "one pass, oneDNN": lambda: plain_pass(net, tuned.lm, prompts),
         }
     )
-    title, fast = f"SAE, {len(steps) / len(rows):.0f} states a prompt", 1000 * found.pop("fpray")[0] / len(rows)
-    seconds, looped = found.pop("loop")
-    loop = 1000 * seconds / sum(map(len, looped)) * len(steps) / len(rows)
-    yield title, "loop", loop, fast, loop / fast, 60, f"{sum(map(operator.eq, looped, ours))} of {len(few)}", None
-    for against, (seconds, firsts) in found.items():
-        same, plain = sum(first == own[0] for first, own in zip(firsts, ours, strict=True)), 1000 * seconds / len(rows)
-        yield title, against, plain, fast, plain / fast, 0.5, f"{same} of {len(rows)}", None
+    states_a_prompt = len(steps) / len(rows)
+    title = f"SAE, {states_a_prompt:.0f} states a prompt"
+    our_seconds = laps.pop("fpray").seconds / len(rows)
+
+    looped = laps.pop("loop")
+    seconds_a_state = looped.seconds / sum(map(len, looped.result))
+    same = sum(map(operator.eq, looped.result, predictions))
+    yield Comparison(
+        title, "loop", seconds_a_state * states_a_prompt, our_seconds, aim=60, same=same, compared=LOOPED_PROMPTS
+    )
+
+    for against, lap in laps.items():
+        same = sum(first == path[0] for first, path in zip(lap.result, predictions, strict=True))
+        yield Comparison(title, against, lap.seconds / len(rows), our_seconds, aim=0.5, same=same, compared=len(rows))
 
 
 def at_llamas_shape(repeats, shrink):
-    width, n_latents, gpu = 4096 // shrink, 131_072 // shrink, torch.cuda.is_available()
+    width = 4096 // shrink
+    n_latents = 131_072 // shrink
+    gpu = torch.cuda.is_available()
     sizes = {"hidden_size": width, "intermediate_size": 14_336 // shrink, "vocab_size": 128_256}
     config = LlamaConfig(**sizes, num_hidden_layers=32, num_attention_heads=32, num_key_value_heads=8)
     with torch.device("cuda" if gpu else "cpu"):
@@ -108,11 +132,12 @@ def at_llamas_shape(repeats, shrink):
         zeros = {"b_enc": torch.zeros(n_latents), "b_dec": torch.zeros(width), "shift": torch.zeros(width)}
     # Untied random weights never settle or repeat, so every prompt takes the 30 steps that the paper's did.
     sae = Sae(activation="topk", k=192, W_enc=W_enc * (width / 192) ** 0.5 / 3.2, W_dec=W_dec, **zeros)
-    tuned, rows = experiment(net, sae, "layers.24", max_steps=30), shard(SHARD[True] // shrink)
-    runs = [timed(lambda: tuned(rows)) for _ in range(repeats + 1)][1:]
-    rate = len(rows) / statistics.median(seconds for seconds, _ in runs)
-    print(f"{type(tuned.patcher).__name__}, {len(runs[0][1]['steps']) / len(rows):.1f} states a prompt")
-    print(f"{rate:.0f} prompts a second (aim: 400)")
+    tuned = tracer_for(net, sae, "layers.24", max_steps=30)
+    rows = shard(SHARD_ON_GPU // shrink)
+    tuned(rows)  # To warm up.
+    lap = median_of([timed(lambda: tuned(rows)) for _ in range(repeats)])
+    print(f"{type(tuned.patcher).__name__}, {len(steps_among(lap.result)) / len(rows):.1f} states a prompt")
+    print(f"{len(rows) / lap.seconds:.0f} prompts a second (aim: 400)")
     if gpu:
         print(f"{torch.cuda.max_memory_allocated() / 1e9:.1f} GB on {torch.cuda.get_device_name()} (target: under 40)")
 
