@@ -8,8 +8,6 @@ import threading
 
 import numpy as np
 import psutil
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 import ray
 import torch
@@ -55,6 +53,7 @@ class Spy:
 """
 
 
+@pytest.mark.slow
 def test_the_pool_grows_replaces_a_dead_actor_and_is_released(ray_cluster, home, tmp_path):
     (tmp_path / "spy.py").write_text(SPYING.format(folder=str(tmp_path)))
     explainer = {"source": f"{tmp_path}/spy.py:Spy", "min_explained_variance": "any"}
@@ -70,24 +69,6 @@ def test_the_pool_grows_replaces_a_dead_actor_and_is_released(ray_cluster, home,
     assert run.sql(f"{halved} {following}").fetchall() == [(True, 900)]
 
 
-def test_a_worker_keeps_its_model_through_a_sweep(ray_cluster, home, tmp_path):
-    from fpray.cluster.worker import Bench, Order, Shards, pack
-    from fpray.job.experiment import plan
-    from fpray.job.file import load
-
-    bench, models, reader = Bench(), [], ray.remote(Shards).options(num_cpus=0).remote()
-    for experiment in plan(load(job(home, sweep={"explainer.hookpoint": ["layers.0", "layers.1"]}))):
-        work = experiment.work([])
-        bench.run(
-            Order(work.key, work.program.model_key, 1, reader=reader),
-            ray.get(pack(work.program.load)),
-            ray.get(pack(work.program.start)),
-            [],
-        )
-        models.append((bench.model, bench.process.sae))
-    assert models[0][0] is models[1][0] and models[0][1] is not models[1][1]
-
-
 def test_the_batch_size_changes_no_outcome(home, monkeypatch):
     def steps():
         explainer = {"source": home / "sae", "hookpoint": "layers.1"}
@@ -96,7 +77,7 @@ def test_the_batch_size_changes_no_outcome(home, monkeypatch):
         return traced.sql(f"{query} ORDER BY input_id, step").fetchall()
 
     together = steps()
-    monkeypatch.setattr("fpray.families.sae.plan.SHARD", {False: 1})
+    monkeypatch.setattr("fpray.families.sae.plan.SHARD_ON_CPU", 1)
     monkeypatch.setattr("fpray.models.language.model.TOKENS_PER_BATCH", {"cpu": 1})
     assert steps() == together and len(together) > 200
 
@@ -131,6 +112,7 @@ def test_refusals(home, tmp_path, change, cause):
         fpray.check(job(home), set=json.loads(json.dumps(change).replace("{tmp}", str(tmp_path))))
 
 
+@pytest.mark.slow
 def test_a_wrong_sae_at_the_end_of_a_sweep_is_refused_before_any_prompt_runs(ray_cluster, home, tmp_path):
     sources = [str(home / "sae"), str(save_sparsify(tmp_path / "backwards", gain=-1.0))]
     result = command("run", saved(job(home, sweep={"explainer.source": sources}), tmp_path), "--out", tmp_path / "run")
@@ -164,6 +146,7 @@ def test_training_gives_an_sae_that_sparsify_reads_and_a_job_runs(ray_cluster, h
     )
 
 
+@pytest.mark.slow
 def test_the_hub_is_asked_only_for_the_hookpoint_and_the_token_goes_nowhere_else(home, tmp_path):
     asked, commit, token = [], "c0ffee" * 6 + "abcd", "hf_" + "s3cret" * 5
 
@@ -218,48 +201,6 @@ def test_the_hub_is_asked_only_for_the_hookpoint_and_the_token_goes_nowhere_else
     assert any("layers.1/sae.safetensors" in path for path in asked) and not any("layers.0" in path for path in asked)
     kept = b"".join(path.read_bytes() for path in (tmp_path / "run").rglob("*.*"))
     assert commit.encode() in kept and token.encode() not in kept and token not in gated.stderr + done.stderr
-
-
-EXPECTED = [("Bond, agent?", "007"), ('Say "NA"\nnow', "NA"), ("1/2=", "0.50")]
-FILES = {
-    "plain.csv": 'prompt,answer\n"Bond, agent?",007\n"Say ""NA""\nnow",NA\n1/2=,0.50\n',
-    "excel.csv": '\ufeffPrompt;Answer\r\nBond, agent?;007\r\n;\r\n"Say ""NA""\nnow";NA\r\n1/2=;0.50\r\n\r\n',
-    "tabs.tsv": 'answer\tprompt\n007\tBond, agent?\nNA\t"Say ""NA""\nnow"\n0.50\t1/2=',
-    "lines.jsonl": "\n".join(json.dumps({"prompt": p, "answer": a}) for p, a in EXPECTED).replace('"0.50"', "0.50"),
-}
-
-
-@pytest.mark.parametrize("name", [*FILES, "table.parquet"])
-def test_prompts_and_answers_stay_text(tmp_path, name):
-    pq.write_table(pa.table(list(zip(*EXPECTED, strict=True)), ["prompt", "answer"]), tmp_path / "table.parquet")
-    for file, text in FILES.items():
-        (tmp_path / file).write_bytes(text.encode())
-    source = open_prompts(Data(source=name), tmp_path)
-    assert [(row.input, row.columns["answer"]) for row in source.scan(range(len(source)))] == EXPECTED
-
-
-def test_plain_lines_keep_their_spaces_and_their_positions(tmp_path):
-    (tmp_path / "a.txt").write_bytes(b"one, two \r\n\r\n three\r\n")
-    assert [row.input for row in open_prompts(Data(source="a.txt"), tmp_path).read([0, 1, 2])] == [
-        "one, two ",
-        "",
-        " three",
-    ]
-
-
-@pytest.mark.parametrize(
-    ("content", "cause"),
-    [
-        (b"prompt,answer\nOne, two,3\n", "line 2 has 3 cells"),
-        (b'prompt,answer\n"open,3\nnext,4\n', "unclosed quote"),
-        (b"question,answer\na,b\n", "no `prompt` column"),
-        ("prompt\ncafé\n".encode("cp1252"), "not UTF-8"),
-    ],
-)
-def test_an_ambiguous_table_is_refused(tmp_path, content, cause):
-    (tmp_path / "a.csv").write_bytes(content)
-    with pytest.raises(fpray.JobError, match=cause):
-        open_prompts(Data(source="a.csv"), tmp_path)
 
 
 def test_values_from_numpy_and_pandas_are_plain_text_or_nothing(home):

@@ -2,15 +2,14 @@
 
 from collections import OrderedDict
 from math import log2
+from types import SimpleNamespace
 
-import duckdb
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
 from scipy.spatial.distance import cdist
-from support import demo_net, images, records
+from support import demo_net, images, linear
 from torch import nn
 
 import fpray
@@ -18,15 +17,17 @@ from fpray.core.errors import JobError
 from fpray.families.features.audit import curves, layers, lipschitz, pairs
 from fpray.families.features.audit.probes import Split, best_guesses
 from fpray.families.features.audit.settings import Audit
-from fpray.inputs.table.medium import TableMedium
-from fpray.inputs.table.source import Expected, held_table
 from fpray.models.classifiers.classifier import adopt
-from fpray.store.views import ANALYSIS
 
 
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+def classifier(net, x):
+    """The estimators take tensors, so the medium has only to have an identity."""
+    return adopt(net, SimpleNamespace(identity=""), x, None)
 
 
 def matrix_of(module, x):
@@ -98,25 +99,25 @@ def test_there_is_no_bound_across_code_that_could_do_anything():
 
 def test_a_softmax_that_is_taken_off_is_no_part_of_the_chain():
     net, x = nn.Sequential(nn.Linear(2, 3), nn.Softmax(1)), torch.rand(3, 2)
-    (found,) = lipschitz.between(adopt(net, None, x, None).net, x, ["input", "logits"])
+    (found,) = lipschitz.between(classifier(net, x).net, x, ["input", "logits"])
     assert found == pytest.approx({"lipschitz": np.linalg.norm(net[0].weight, 2)})
 
 
 def test_layers_come_in_the_order_in_which_they_run():
-    model, x = adopt(demo_net(), None, images(3), None), images(2)
+    model, x = classifier(demo_net(), images(3)), images(2)
     usual = [(layer.name, layer.width) for layer in layers.choose(model, x, Audit())]
     assert usual == [("input", 784), ("features.2", 3136), ("features.6", 1568), ("head.1", 64), ("logits", 10)]
     asked = layers.choose(model, x, Audit(layers=("head.0", "logits", "features")))
     assert [layer.name for layer in asked] == ["input", "features", "head.0", "logits"]
     relu, x = nn.ReLU(), torch.rand(3, 2)
-    twice = adopt(nn.Sequential(relu, nn.Linear(2, 2), relu), None, x, None)
+    twice = classifier(nn.Sequential(relu, nn.Linear(2, 2), relu), x)
     with pytest.raises(JobError, match="`0` must run once"):
         layers.choose(twice, x, Audit(layers=("0",)))
 
 
 def test_activations_and_jacobians_agree_with_autograd():
     net, x = nn.Sequential(nn.Linear(5, 40), nn.Tanh(), nn.Linear(40, 30), nn.ReLU(True)), torch.randn(6, 5)
-    model, chosen = adopt(net, None, x, None), np.array([(0, 1), (2, 3), (4, 5)])
+    model, chosen = classifier(net, x), np.array([(0, 1), (2, 3), (4, 5)])
     whole = torch.stack([matrix_of(net[:3], row).flatten() for row in x])
     exact = (whole[::2] - whole[1::2]).norm(dim=1).numpy()
     torch.testing.assert_close(layers.Layer("2", 30).activations(model, x), net[:3](x))
@@ -139,14 +140,17 @@ def test_neighbours_on_the_sketch_are_all_but_the_nearest():
 
 def test_a_slope_is_the_steepest_pair_of_its_sort():
     gradient, f, jacobian = np.array([[6, 1, 8, 0], [1, 1, 1, 0], [2, 0, 0, 0]], float)
-    found = curves.slopes(gradient, f, jacobian, np.array([True, True, False, True]), lambda pair: {"pair": pair})
-    assert [tuple(row.values()) for row in found] == [(True, 2, 2, 0), (False, 1, 8, 2)]
+    found = curves.slopes(gradient, f, jacobian, np.array([True, True, False, True]))
+    assert list(found) == [
+        curves.Slope(same_class=True, pairs=2, steepest_pair=0, slope=2),
+        curves.Slope(same_class=False, pairs=1, steepest_pair=2, slope=8),
+    ]
 
 
 def test_scales_ignore_the_units_and_are_empty_without_a_near_pair():
     g, f, random = np.array([4, 4, 4, 2, 3.0]), np.array([10, 10, 10, 7, 8.0]), np.arange(3)
     for found in (curves.scales(g, f, random), curves.scales(g / 64, f * 8, random)):
-        assert [found[key] for key in ("beta", "beta_pairs", "gamma", "gamma_pairs")] == [0.7, 1, None, 0]
+        assert (found.beta, found.beta_pairs, found.gamma, found.gamma_pairs) == (0.7, 1, None, 0)
 
 
 @pytest.mark.parametrize(
@@ -169,8 +173,8 @@ def test_probes_never_see_the_classes_that_they_are_scored_on():
 
 
 def test_information_recovers_a_noisy_channels_and_finds_none_between_independent_classes():
-    connection, stream = duckdb.connect(config={"autoinstall_known_extensions": False}), np.random.RandomState(0)
-    connection.execute((ANALYSIS / "_macros.sql").read_text())
+    connection = fpray.trace(linear([1.0]), torch.ones(1, 1, 1, 1), "lrp").connection  # Any has all the macros.
+    stream = np.random.RandomState(0)
 
     def measured(a, b):
         connection.register("drawn", pa.table({"a": a, "b": b}))
@@ -181,46 +185,3 @@ def test_information_recovers_a_noisy_channels_and_finds_none_between_independen
     assert measured(*stream.randint(10, size=(2, 100)))[0] is None
     # Counting alone would give 0.09 bits.
     assert np.mean([measured(*stream.randint(10, size=(2, 667)))[0] for _ in range(10)]) < 0.02
-
-
-def path_of(explainer, **settings):
-    """The masks of four images, by input and step."""
-    traced = fpray.trace(demo_net(), images(4), explainer, controls=[], **settings)
-    return {(row["input_id"], row["step"]): np.array(row["mask"]) for row in records(traced, "FROM steps")}
-
-
-def test_a_combination_keeps_the_intersection_or_the_union_of_what_its_parts_keep():
-    parts = [{"name": "lrp", "keep": "mass"}, {"name": "lime", "samples": 60}, {"name": "random"}]
-    alone = [path_of(part | {"features": "patches"}, max_steps=1) for part in parts]
-    for name, operation in (("intersection", np.all), ("union", np.any)):
-        found = path_of({"name": name, "of": parts}, max_steps=1)
-        for i in range(4):
-            expected = operation([masks[i, 1] for masks in alone], 0)
-            assert (found.get((i, 1), found[i, 0]) == expected).all()
-            assert i or all((expected != masks[i, 1]).any() for masks in alone)
-
-
-@pytest.mark.parametrize("name", ["intersection", "union"])
-def test_an_explainer_combined_with_itself_takes_its_own_path_even_in_small_steps(name):
-    alone = path_of({"name": "lrp", "max_removed": 0.3})
-    np.testing.assert_equal(path_of({"name": name, "of": ["lrp", "lrp"], "max_removed": 0.3}), alone)
-
-
-@pytest.mark.parametrize(
-    ("block", "message"),
-    [
-        ({"of": ["lrp"]}, "explainer.of"),
-        ({"of": ["lrp", "lme"]}, "Did you mean `lime`"),
-        ({"of": ["lrp", {"name": "lime", "patch_size": 7}]}, "share one `patch_size`"),
-        ({"of": ["lrp", "lime"], "keep": "mass"}, "give `keep` and `engine` to the explainers in `of`"),
-    ],
-)
-def test_a_wrong_combination_is_refused(block, message):
-    with pytest.raises(JobError, match=message):
-        path_of({"name": "union"} | block)
-
-
-def test_any_two_categories_are_equally_far_apart():
-    table = held_table(pd.DataFrame({"colour": list("abcd"), "mass": [0.0, 0, 8, 8]}), None, Expected())
-    vectors = TableMedium(table.layout).vectors(torch.from_numpy(table.values)[:, None])
-    assert torch.cdist(vectors, vectors)[0].tolist() == pytest.approx([0, 1, 5**0.5, 5**0.5])
