@@ -25,8 +25,8 @@ from fpray.inputs.settings import Data
 from fpray.inputs.text.prompts import open_prompts
 from fpray.job.validate import validate
 from fpray.models.device import prepare
-from fpray.models.linear import with_dense_layers
 from fpray.models.language.model import LanguageModel
+from fpray.models.linear import with_dense_layers
 
 SMOL = "HuggingFaceTB/SmolLM2-135M"
 LOOPED_PROMPTS = 3

@@ -77,4 +77,4 @@ def test_a_torchvision_model_brings_its_weights_transform(tmp_path):
     (system,) = tracer.batches(rows).systems
     expected = torchvision.models.ResNet18_Weights.IMAGENET1K_V1.transforms()(Image.open(CAT))
     torch.testing.assert_close(system.cut.x[1], expected, atol=1e-4, rtol=0)
-    assert system.labels == (967, 281)
+    assert [subject.label for subject in system.subjects] == [967, 281]
