@@ -1,6 +1,7 @@
 """fpray from Python. The commands are thin shells around these functions."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,9 +9,9 @@ from fpray.core.errors import JobError
 from fpray.core.work import Record
 from fpray.core.workspace import Workspace
 from fpray.families import DEFAULT_KIND, family
-from fpray.families.plans import Plan, RunPlan
+from fpray.families.plans import Measurement, Plan, RunPlan
 from fpray.families.settings import RecursionJob
-from fpray.job.experiment import Experiment, plan_run, plan_training
+from fpray.job.experiment import Experiment, plan_run, plan_training, with_stages
 from fpray.job.file import JobFile, JobLike, blaming, load, load_for_objects
 from fpray.job.stored import replanned
 from fpray.results import Location, Run, Traced
@@ -96,11 +97,18 @@ def check(job: JobLike, *, set: Overrides = None) -> list[Record]:
     with blaming(job_file.title):
         try_here(experiments)
 
+    measuring_seconds: dict[str, float] = defaultdict(float)
+    for experiment in experiments:
+        if isinstance(experiment.plan, Measurement):
+            measuring_seconds[experiment.plan.follows] += experiment.plan.seconds or 0
+
     rows = []
     for experiment in experiments:
         plan = experiment.plan
+        if isinstance(plan, Measurement):
+            continue
         seconds = plan.seconds if isinstance(plan, RunPlan) else None
-        core_seconds = None if seconds is None else math.ceil(seconds)
+        core_seconds = None if seconds is None else math.ceil(seconds + measuring_seconds[experiment.id])
         rows.append(
             {"experiment": experiment.id, "name": plan.name, "inputs": plan.n_inputs, "core_seconds": core_seconds}
         )
@@ -165,5 +173,5 @@ def trace(
     job = load_for_objects(kind, {"explainer": block, **settings}, set)
     assert isinstance(job, RecursionJob)
     plan = family(job.kind).plan_objects(job, model, inputs, labels)
-    manifest, tables = trace_here(Experiment(plan), device)
+    manifest, tables = trace_here(with_stages(job, Experiment(plan), Workspace()), device)
     return Traced(manifest, tables)

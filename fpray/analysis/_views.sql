@@ -41,6 +41,7 @@ SELECT
     experiment,
     count(input_id) AS inputs,
     count(error) AS errors,
+    rate(prediction = label) AS accuracy,
     rate(preserved) AS preserved,
     rate_low(preserved) AS preserved_low,
     rate_high(preserved) AS preserved_high,
@@ -59,3 +60,76 @@ CREATE VIEW _final_steps AS
 SELECT experiment, input_id, n_steps AS step
 FROM traces
 WHERE outcome = 'fixed_point' AND input_id < 2000;
+
+-- Names in a sentence: "a", "a and b", "a, b and c". A long list is cut short.
+CREATE MACRO listed(names) AS CASE
+    WHEN len(names) = 1 THEN names[1]
+    WHEN len(names) > 6 THEN array_to_string(names[:5], ', ') || ' and ' || (len(names) - 5) || ' more'
+    WHEN len(names) > 1 THEN array_to_string(names[:-2], ', ') || ' and ' || names[-1]
+END;
+
+-- Each experiment's lift, once its whole sample is measured, and the verdict that follows. docs/verdict.md gives the rules.
+-- `gain` is what recursion adds to the first explanation's lift.
+-- `dependence` is how much less a mask agrees with one for another model than with a repeat of itself.
+CREATE VIEW _lifts AS
+WITH means AS (
+    SELECT
+        experiment,
+        count(lift) AS measured,
+        count_if(donors = 0) AS without_donors,
+        avg(precision) AS precision,
+        avg(chance) AS chance,
+        avg(lift) AS lift,
+        avg(lift) - margin(lift) AS lift_low,
+        avg(lift) + margin(lift) AS lift_high,
+        rate(precision >= 0.9) AS sufficient,
+        avg(first_lift) AS first_lift,
+        avg(lift - first_lift) AS gain,
+        avg(lift - first_lift) - margin(lift - first_lift) AS gain_low,
+        avg(lift - first_lift) + margin(lift - first_lift) AS gain_high,
+        count(agreement_on_repeat - agreement_on_other_model) AS tested,
+        avg(agreement_on_repeat - agreement_on_other_model) AS dependence,
+        margin(agreement_on_repeat - agreement_on_other_model) AS dependence_margin
+    FROM lifts
+    GROUP BY experiment
+    HAVING count(*) = max(sample)
+),
+found AS (
+    SELECT
+        *,
+        CASE
+            WHEN without_donors > 0 THEN 'no donors'
+            WHEN tested >= 10 AND dependence + dependence_margin < 0.05 THEN 'blind'
+            WHEN measured < 20 THEN 'few inputs'
+            WHEN lift_low <= 0 THEN 'chance'
+            WHEN tested >= 10 AND dependence - dependence_margin > 0.05 THEN 'informative'
+            ELSE 'maybe blind'
+        END AS finding
+    FROM means
+)
+SELECT
+    * EXCLUDE (finding, without_donors),
+    if(finding IN ('informative', 'chance', 'blind'), finding, 'undecided') AS verdict,
+    CASE finding
+        WHEN 'informative' THEN 'its fixed points keep the class more often than chance masks of their size'
+        WHEN 'chance' THEN 'its fixed points are not shown to keep the class more often than chance masks of their size'
+        WHEN 'blind' THEN 'it gives the same masks for a model that has learnt nothing'
+        WHEN 'maybe blind' THEN 'it beats chance, but its masks are not shown to depend on the model'
+        WHEN 'few inputs' THEN 'a verdict takes 20 measured inputs'
+        WHEN 'no donors' THEN 'the model gives all donors one class; give data of another as `data.background`'
+    END AS reason,
+    CASE
+        WHEN measured < 20 OR without_donors > 0 THEN NULL
+        WHEN gain_low > 0 THEN 'better'
+        WHEN gain_high < 0 THEN 'worse'
+        ELSE 'neither clearly better nor worse'
+    END AS recursion
+FROM found;
+
+CREATE MACRO no_lift_yet() AS
+    'it has no lift yet; run its job again into the same folder, with `verdict.sample` above 0, to add that';
+
+-- Lifts can be ranked only among experiments on one model and the same inputs. Each such group is a contest.
+CREATE VIEW _contests AS
+SELECT experiment, name, position, min(position) OVER (PARTITION BY data_digest, model_digest) AS contest
+FROM experiments;

@@ -11,7 +11,7 @@ from fpray.analysis.rows import ExperimentRow, experiment_rows
 from fpray.core.rows import columns_everywhere, declared_columns
 from fpray.core.work import Columns
 from fpray.families import all_families
-from fpray.recursion.rows import ControlRow, TraceRow
+from fpray.recursion.rows import ControlRow, LiftRow, TraceRow
 from fpray.store import views
 from fpray.store.folder import Folder
 from fpray.store.manifest import Manifest
@@ -65,6 +65,7 @@ def _expected_schemas() -> dict[str, pa.Schema]:
     """What the named queries ask of any run. Where a run lacks these columns, they are NULL."""
     by_table = shared_columns()
     by_table[ControlRow.table] = declared_columns(TraceRow) | declared_columns(ControlRow)
+    by_table[LiftRow.table] = declared_columns(LiftRow)
     return {name: stored_schema(columns) for name, columns in by_table.items()}
 
 

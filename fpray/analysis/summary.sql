@@ -1,13 +1,25 @@
--- One row for each experiment. Rates and means leave errors out.
--- A rate's 95% interval runs from its _low to its _high; a mean's is the mean ± its _margin.
--- After `certified` come the families' controls, on their sample: `controls` says what each rate is.
+-- One row for each experiment. Those of one model and one data set stand together, with the highest lift first.
+-- Rates and means leave errors out. A 95% interval runs from _low to _high, or is the mean ± its _margin.
+-- `lift` and `sufficient` are of the verdict's sample, and the families' controls of theirs: `lift` and `controls` say more.
 SELECT
     name,
-    _summary.* EXCLUDE (experiment, steps, steps_margin, final_size, final_size_margin, conclusion),
+    inputs,
+    errors,
+    accuracy,
+    kept_share,
+    lift,
+    lift_low,
+    lift_high,
+    sufficient,
+    verdict,
+    summarised.* EXCLUDE (
+        experiment, inputs, errors, accuracy, kept_share, lift, lift_low, lift_high, sufficient, verdict,
+        steps, steps_margin, final_size, final_size_margin, conclusion
+    ),
     steps,
     steps_margin,
     final_size,
     final_size_margin,
     conclusion
-FROM experiments JOIN _summary USING (experiment)
-ORDER BY position;
+FROM (SELECT experiment, name, position, contest FROM _contests) JOIN _summary AS summarised USING (experiment)
+ORDER BY if(lift IS NULL, position, contest), lift DESC, position;

@@ -20,8 +20,6 @@ Rows = Iterable[Sequence[Any]]
 FORMULA_START = re.compile(r"\s*[=+@-]|[\t\r]")
 SIGNED_NUMBER = re.compile(r"[+-][\d.]+")
 COLUMN_GAP = "  "
-HEADER_LINES = 2
-"""The headings, and the rule below them."""
 
 
 class Format(StrEnum):
@@ -96,15 +94,17 @@ def _write_tidy_table(columns: Sequence[str], rows: Rows) -> None:
 
 
 def _write_table(columns: Sequence[str], rows: Rows) -> None:
+    print("\n".join(table_lines(columns, rows)))
+
+
+def table_lines(columns: Sequence[str], rows: Rows) -> list[str]:
     """The table is as wide as it has to be: a number is never cut short to fit."""
     names, merged_rows = cells.with_intervals(columns, rows)
     laid_out = []
     for position, name in enumerate(names):
         values = [row[position] for row in merged_rows]
         laid_out.append(_column_lines(name, values))
-    for number in range(HEADER_LINES + len(merged_rows)):
-        line = COLUMN_GAP.join(column[number] for column in laid_out)
-        print(line.rstrip())
+    return [COLUMN_GAP.join(line).rstrip() for line in zip(*laid_out, strict=True)]
 
 
 def _column_lines(name: str, values: Sequence[Any]) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 from fpray.analysis.queries import named_queries
 from fpray.api import Run
 from fpray.cli.output import Format, write
+from fpray.cli.summary import print_summary
 from fpray.core.errors import JobError, RunError
 from fpray.store.views import QUERY_ERRORS, Relation
 
@@ -16,6 +17,9 @@ ROWS_AT_A_TIME = 10_000
 def print_query(run: Run, query: str, form: Format) -> None:
     """Stream the rows to standard output. A statement that has none, such as COPY, prints nothing."""
     try:
+        if query == "summary" and form == Format.TABLE:
+            print_summary(run)
+            return
         relation = run.sql(query)
         if relation is None:
             return

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
 from fpray.core.settings import Resources
@@ -58,6 +58,11 @@ class Program:
     """The bytes that a worker holds, where that is much."""
     untried: bool = False
     """The driver could not try the model, so `start` is the first to find a fault in it."""
+
+    def then(self, stage: Callable[[Any], Callable[[list[InputRow]], Any]]) -> "Program":
+        """The program that sets up as this one does, and then sets a stage up on the result."""
+        start = self.start
+        return replace(self, start=lambda model: stage(start(model)))
 
 
 @dataclass(frozen=True, kw_only=True)

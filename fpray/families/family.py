@@ -44,6 +44,8 @@ class Family:
     training_job: type[Job] | None = None
     staged_jobs: Mapping[str, type[RecursionJob]] = field(default_factory=dict)
     """A job that has one of these blocks is of that type, and is followed by the stages in the folder of that name."""
+    standing_stages: tuple[str, ...] = ()
+    """The folders whose stages follow every job, and `trace` too. They are all measurements."""
     model_digests: tuple[str, ...] = ("model",)
     """The digests of a plan that together make `experiments.model_digest`."""
 
@@ -61,9 +63,13 @@ class Family:
         self, job: RecursionJob, plan: "RunPlan", experiment_id: str, workspace: Workspace
     ) -> list["LaterStage"]:
         """The later stages that the job asks for, after the experiment that has this plan and id."""
+        folders = list(self.standing_stages)
         if block := self._stage_block(job):
-            return self._module(f"{block}.plan").plan_stages(job, plan, experiment_id, workspace)
-        return []
+            folders.append(block)
+        stages = []
+        for folder in folders:
+            stages += self._module(f"{folder}.plan").plan_stages(job, plan, experiment_id, workspace)
+        return stages
 
     def plan_training(self, job: Job, workspace: Workspace) -> "TrainingPlan":
         """Open the data that the job trains on."""
@@ -84,7 +90,8 @@ class Family:
     def sql_folders(self) -> list[Traversable]:
         """Those that it has, of its own and of its later stages."""
         home = files(self.package)
-        folders = [home / "sql", *(home / block / "sql" for block in self.staged_jobs)]
+        stages = [*self.standing_stages, *self.staged_jobs]
+        folders = [home / "sql", *(home / stage / "sql" for stage in stages)]
         return [folder for folder in folders if folder.is_dir()]
 
     def _module(self, name: str) -> ModuleType:

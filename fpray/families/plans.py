@@ -1,8 +1,8 @@
 """A plan is one point of a job, checked and ready to run anywhere. It is what a family hands to the runner."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 from fpray.core.rows import Row, Table
 from fpray.core.work import Program, Record
@@ -101,3 +101,21 @@ class LaterStage(RunPlan):
             own_rows=own_rows,
             query=query,
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measurement(LaterStage):
+    """A later stage that measures some of the inputs, each by itself, on what the run has stored of it.
+
+    So its shards can be split, `trace` can run it, and `verify` can replay it. Its `query` gives a row for each of
+    `$inputs`, in order. An input's `id` is its place among those, and `columns["input_id"]` is its own.
+    """
+
+    input_ids: Sequence[int] = ()
+    """In rising order."""
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    """Those of its query, beside `$experiment` and `$inputs`."""
+
+    def on(self, input_ids: Sequence[int]) -> Self:
+        """The measurement of these inputs."""
+        return replace(self, input_ids=input_ids, n_inputs=len(input_ids))

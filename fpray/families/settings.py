@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from fpray.core.functions import split_function
 from fpray.core.settings import Resources, Settings, setting
@@ -40,6 +40,31 @@ class RecursionJob(Job):
     """The most applications of the explainer, counting the last, which shows that nothing changes."""
     max_errors: float = setting(0.01, identity=False, ge=0, le=1)
     """The share of an experiment's inputs that may be errors before the run counts as failed."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LiftSettings(Settings):
+    """The keys of a job's `verdict` block that any family with a lift has."""
+
+    sample: int | Literal["all"] = 200
+    """How many inputs are measured. 0 measures none."""
+    donors: int = setting(20, ge=1, le=1000)
+    """How many times each input's removed features are filled from another input."""
+
+    def __post_init__(self) -> None:
+        if self.sample != "all" and self.sample < 0:
+            raise ValueError("`sample` is a number of inputs, or `all`")
+
+
+@dataclass(frozen=True, kw_only=True)
+class MeasurementJob(Job):
+    """What decides the results of one measurement of an experiment."""
+
+    follows: str
+    """The id of the experiment."""
+    stage: str
+    options: Any = None
+    """Those settings of the job that this measurement depends on."""
 
 
 def _property_block(written: Any) -> Any:

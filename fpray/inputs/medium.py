@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,6 +14,7 @@ from fpray.core.rows import Integers, Mask
 from fpray.core.work import Failure
 from fpray.inputs.cut import Cut
 from fpray.inputs.cutting import Baseline, Cutting, Features, Grain
+from fpray.inputs.rolling import rolled_among
 
 Decoded = TypeVar("Decoded")
 """One input after decoding, and before it is cut: an array of pixels, a text's tokens, or a row's values."""
@@ -37,6 +39,16 @@ class Snapshot(NamedTuple):
     baseline: bytes
 
 
+class Places(NamedTuple):
+    """An input's parts under names that other inputs share, so that masks can be averaged over inputs."""
+
+    names: list[str]
+    numbers: Integers
+    """For each element, the position of its place in `names`. An element is a pixel, a word or a column."""
+    features: Integers
+    """For each element, its feature."""
+
+
 class Room(NamedTuple):
     """How an input may be perturbed. Each tensor broadcasts to it."""
 
@@ -58,6 +70,8 @@ class Medium(ABC, Generic[Decoded]):
     takes_number_as_baseline: ClassVar[bool] = False
     described_by: ClassVar[tuple[str, ...]]
     """The fields of `Description` that `describe` can fill in."""
+    donor_pool: ClassVar[int] = 200
+    """How many inputs are drawn to choose donors from. Every worker holds them all."""
     pictured: ClassVar[bool] = False
     """Is a state shown as a picture, from a `snapshot`? Otherwise it is shown as the text of `what_is_left`."""
 
@@ -101,6 +115,22 @@ class Medium(ABC, Generic[Decoded]):
     @abstractmethod
     def cut(self, inputs: Sequence[Decoded], cutting: Cutting, device: str, dtype: torch.dtype) -> Cut:
         """A batch as the network receives it, cut into features once for all steps."""
+
+    @abstractmethod
+    def received(self, inputs: Sequence[Decoded], device: str, dtype: torch.dtype) -> Tensor:
+        """A batch as the network receives it, and not cut."""
+
+    def in_shape_of(self, decoded: Decoded, donor: Decoded) -> Decoded:
+        """The donor, made to have something to give for each place of this input."""
+        return donor
+
+    def elsewhere(self, mask: Mask, live: Mask, cutting: Cutting, stream: np.random.RandomState) -> Mask:
+        """A chance mask: as many of the live features, in another place. By default all move along by one offset."""
+        return rolled_among(mask[None], live[None], stream.random())[0]
+
+    @abstractmethod
+    def places(self, decoded: Decoded, segments: Tensor) -> Places:
+        """`segments` is this input's part of `Cut.segments`."""
 
     def shares(self, cut: Cut) -> Tensor:
         """(batch, features): each feature's share of its input. By default all have the same."""

@@ -65,11 +65,16 @@ def plan_run(job: JobFile) -> list[Experiment[RunPlan]]:
         for point in job.points:
             assert isinstance(point, RecursionJob)
             its_family = family(point.kind)
-            experiment = Experiment(its_family.plan_files(point, workspace), job.folder)
-            _add(experiments, experiment)
-            for stage in its_family.plan_stages(point, experiment.plan, experiment.id, workspace):
-                _add(experiments, Experiment(stage, job.folder))
+            recursion = Experiment(its_family.plan_files(point, workspace), job.folder)
+            for experiment in with_stages(point, recursion, workspace):
+                _add(experiments, experiment)
     return list(experiments.values())
+
+
+def with_stages(job: RecursionJob, recursion: Experiment[RunPlan], workspace: Workspace) -> list[Experiment[RunPlan]]:
+    """The experiment of this point of a job, and then its later stages."""
+    stages = family(job.kind).plan_stages(job, recursion.plan, recursion.id, workspace)
+    return [recursion, *(Experiment(stage, recursion.folder) for stage in stages)]
 
 
 def plan_training(job: JobFile) -> list[Experiment[TrainingPlan]]:

@@ -134,3 +134,37 @@ class SampleRow(Row):
     """The input that it shows."""
     image: bytes
     """The input as the model receives it, as PNG."""
+
+
+@dataclass(kw_only=True)
+class LiftRow(Row):
+    """How much better one input's explanations keep its class than chance ones, and whether they follow the model."""
+
+    table = "lifts"
+    in_every_run = True
+    replayed_by = "input_id"
+
+    input_id: int
+    """The input that was measured."""
+    sample: int | None = None
+    """How many inputs the experiment's sample has. It gets its verdict when they all have their rows."""
+    donors: int | None = None
+    """How many different donors it had. Without any, it has no lift."""
+    precision: float | None = None
+    """How often the class stays when what the fixed point lacks comes from a donor."""
+    chance: float | None = None
+    """The same, with the same donors, for chance masks that keep as much."""
+    lift: float | None = None
+    """`precision` less `chance`."""
+    first_precision: float | None = None
+    """`precision`, for the first explanation."""
+    first_chance: float | None = None
+    """`chance`, for the first explanation."""
+    first_lift: float | None = None
+    """`lift`, for the first explanation."""
+    agreement_on_repeat: float | None = None
+    """For the inputs of the test for blindness: Cohen's kappa of the first explanation and a repeat of it."""
+    agreement_on_other_model: float | None = None
+    """The same, where the repeat explains a model that has learnt nothing."""
+    error: str | None = None
+    """Why it could not be measured."""

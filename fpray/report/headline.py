@@ -19,6 +19,9 @@ def finding(views: Views) -> str:
         commonest = max(views.query("errors"), key=lambda row: row["inputs"])
         return f"Every input is an error, so there is no finding. The commonest cause: {commonest['error']}."
 
+    if any(row["lift"] is not None for row in summary):
+        return views.query("advice")[0]["sentence"]
+
     judged = [row for row in summary if row["certified"] is not None]
     if any(row["certified"] for row in judged):
         return _best_and_worst(sorted(judged, key=lambda row: -row["certified"]))
@@ -28,7 +31,10 @@ def finding(views: Views) -> str:
 
 
 def caveat(views: Views) -> str:
-    """What the controls say of the experiment that the finding leads with."""
+    """The rest of the advice. In a run without a lift, the conclusion of the experiment that the finding names."""
+    if any(row["lift"] is not None for row in views.query("summary")):
+        return " ".join(row["sentence"] for row in views.query("advice")[1:])
+
     best = max(views.query("summary"), key=lambda row: row["certified"] or 0)
     if not best["certified"] or not best["conclusion"]:
         return ""

@@ -16,6 +16,8 @@ MOST_EXPERIMENTS_DRAWN = 12
 def summary(views: Views) -> Figure:
     """The table that a page opens with."""
     note = (
+        "lift: how much more often the class stays under the fixed point than under a chance mask, when the rest comes "
+        "from other inputs. sufficient: it stays at least 9 times in 10. "
         "preserved: the properties held at every step. certified: they did, and the recursion ended at a fixed point. "
         "Brackets and ± are 95% intervals. Errors are left out of all rates."
     )
@@ -27,6 +29,8 @@ def figures(views: Views) -> Iterator[Figure]:
     with_results = [experiment for experiment in views.experiments if experiment["done"] > experiment["errors"]]
     if not with_results:
         return
+    if views.query("lift"):
+        yield views.named("lift", "Lift", "gain: what recursion adds to the first explanation's lift.")
     if views.query("controls"):
         yield views.named("controls", "Controls", "met: how often the control got what the real recursion claims.")
     if 1 < len(views.experiments) <= MOST_EXPERIMENTS_DRAWN and views.query("compare"):

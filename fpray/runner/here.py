@@ -5,31 +5,41 @@ from typing import Any
 
 import pyarrow as pa
 
+from fpray.analysis.connection import OpenedRun
 from fpray.core.errors import JobError
+from fpray.core.work import Reader
 from fpray.families.plans import Plan, RunPlan
 from fpray.job.experiment import Experiment
 from fpray.runner.resume import entry_for
 from fpray.runner.shards import shards
+from fpray.runner.stages import StoredResults, reads_results
 from fpray.runner.tabulate import tabulator_for
 from fpray.store.manifest import Commit, Manifest
 
 
-def trace_here(experiment: Experiment[RunPlan], device: Any) -> tuple[Manifest, dict[str, pa.Table]]:
-    """All of an experiment's tables, and the manifest that a run of it would have."""
-    plan = experiment.plan
-    tabulator = tabulator_for(experiment)
-    program = tabulator.around(plan.program)
-    process = program.start(program.load(_usable_device(device)))
-    results = [process(plan.source.read(ids)) for ids in shards([range(plan.n_inputs)], plan.shard_size)]
-    results.append(tabulator.of_experiment(plan.own_rows))
+def trace_here(experiments: Sequence[Experiment[RunPlan]], device: Any) -> tuple[Manifest, dict[str, pa.Table]]:
+    """The tables of an experiment and of the measurements that follow it, and the manifest that a run would have."""
+    recursion = experiments[0].plan
+    model = recursion.program.load(_usable_device(device))
+    manifest = Manifest(recursion.settings.kind)
+    tables: dict[str, pa.Table] = {}
+    for experiment in experiments:
+        plan = experiment.plan
+        reader: Reader = plan.source
+        if reads_results(plan):
+            reader = StoredResults.of(plan, OpenedRun.in_memory(manifest, tables))
+        tabulator = tabulator_for(experiment)
+        process = tabulator.around(plan.program).start(model)
+        results = [process(reader.read(ids)) for ids in shards([range(plan.n_inputs)], plan.shard_size)]
+        results.append(tabulator.of_experiment(plan.own_rows))
 
-    tables = {}
-    for name, schema in tabulator.schemas.items():
-        pieces = [result.tables[name] for result in results if name in result.tables]
-        tables[name] = pa.concat_tables([schema.empty_table(), *pieces])
-    errors = sum(result.errors for result in results)
-    everything = Commit(experiment.id, ranges=[(0, plan.n_inputs)], errors=errors, time=0, parts={})
-    manifest = Manifest(plan.settings.kind, {experiment.id: entry_for(experiment)}, tabulator.schemas, [everything])
+        for name, schema in tabulator.schemas.items():
+            pieces = [result.tables[name] for result in results if name in result.tables]
+            tables[name] = pa.concat_tables([schema.empty_table(), *pieces])
+        errors = sum(result.errors for result in results)
+        manifest.experiments[experiment.id] = entry_for(experiment)
+        manifest.schemas |= tabulator.schemas
+        manifest.commits.append(Commit(experiment.id, ranges=[(0, plan.n_inputs)], errors=errors, time=0, parts={}))
     return manifest, tables
 
 

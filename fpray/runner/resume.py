@@ -7,7 +7,7 @@ from os import PathLike
 import pyarrow as pa
 
 from fpray.core.errors import JobError
-from fpray.families.plans import LaterStage, RunPlan
+from fpray.families.plans import LaterStage, Measurement, RunPlan
 from fpray.job.experiment import Experiment, fewest_differences
 from fpray.recursion.rows import TraceRow
 from fpray.runner.options import Options
@@ -39,6 +39,7 @@ def entry_for(experiment: Experiment[RunPlan]) -> Entry:
         classes=None if plan.classes is None else list(plan.classes),
         job_folder=None if experiment.folder is None else str(experiment.folder),
         follows=plan.follows if isinstance(plan, LaterStage) else None,
+        is_measurement=isinstance(plan, Measurement) or None,
     )
     return Entry(experiment.name, plan.n_inputs, experiment.identity, experiment.settings, facts, list(plan.probe))
 

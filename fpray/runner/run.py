@@ -4,18 +4,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from fpray.analysis.connection import OpenedRun
 from fpray.cluster.events import Done, Failed, Waiting
 from fpray.cluster.start import connected
 from fpray.core.errors import RunError
 from fpray.core.work import Work
-from fpray.families.plans import RunPlan
+from fpray.families.plans import Measurement, RunPlan
 from fpray.families.settings import RecursionJob
 from fpray.job.experiment import Experiment
 from fpray.runner.options import Options
 from fpray.runner.progress import Meter
 from fpray.runner.resume import resume
 from fpray.runner.shards import cores_for, shards
-from fpray.runner.stages import ShuffledResults, in_rounds, reads_results
+from fpray.runner.stages import StoredResults, in_rounds, reads_results
 from fpray.runner.tabulate import Tabulator, tabulator_for
 from fpray.store.folder import Folder
 from fpray.store.manifest import Manifest
@@ -88,7 +89,8 @@ def _work(experiment: Experiment[RunPlan], tabulator: Tabulator, writer: Writer)
     has_succeeded_before = manifest.done(experiment.id) > manifest.errors(experiment.id)
     work = replace(work, program=tabulator.around(plan.program), proven=has_succeeded_before)
     if reads_results(plan):
-        return replace(work, reader=ShuffledResults.of(plan, writer.folder, manifest), splittable=False)
+        reader = StoredResults.of(plan, OpenedRun.in_folder(writer.folder, manifest))
+        return replace(work, reader=reader, splittable=isinstance(plan, Measurement))
     return work
 
 

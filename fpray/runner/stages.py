@@ -11,9 +11,8 @@ from fpray.analysis.connection import OpenedRun, connect
 from fpray.core.rows import Integers
 from fpray.core.seeds import derive
 from fpray.core.work import InputRow, Reader
-from fpray.families.plans import LaterStage, RunPlan
+from fpray.families.plans import LaterStage, Measurement, RunPlan
 from fpray.job.experiment import Experiment
-from fpray.store.folder import Folder
 from fpray.store.manifest import Manifest
 
 
@@ -44,39 +43,46 @@ def outdated(experiments: Sequence[Experiment[RunPlan]], manifest: Manifest) -> 
 
 
 @dataclass(frozen=True)
-class ShuffledResults:
-    """A stage's inputs in a random order, each with what the run has stored of it as its `columns`.
-
-    Any stretch is a fair sample, even of data that is sorted by class. A row's `id` is its place in that order.
-    """
+class StoredResults:
+    """A stage's inputs, with what the run has stored of each as its `columns`. Its `id` is its place in `order`."""
 
     source: Reader
-    order: Integers
     stored: pa.Table
-    """A row for each input, by its id."""
+    """A row for each input, in the order of their ids."""
+    order: Integers
+    """The rows of `stored`, as the stage takes them."""
 
     @classmethod
-    def of(cls, stage: LaterStage, folder: Folder, manifest: Manifest) -> Self:
-        """Run the stage's query on the folder as it stands."""
-        assert stage.query is not None
-        with connect([OpenedRun.in_folder(folder, manifest)]) as connection:
-            connection.execute("SET arrow_large_buffer_size = true")
-            relation = connection.sql(stage.query, params={"experiment": stage.follows})
-            stored = relation.to_arrow_table().combine_chunks()
-        if not np.array_equal(stored["input_id"], np.arange(stage.n_inputs)):
-            raise AssertionError("A stage's query must give exactly one row for each input.")
+    def of(cls, stage: LaterStage, run: OpenedRun) -> Self:
+        """Run the stage's query on the run as it stands."""
+        if isinstance(stage, Measurement):
+            parameters = {"inputs": list(stage.input_ids), **stage.parameters}
+            stored = _query(stage, run, parameters, stage.input_ids)
+            return cls(stage.source, stored, np.arange(stage.n_inputs))
+
+        # In a random order any stretch is a fair sample, even of data that is sorted by class.
         order = np.random.RandomState(derive(stage.settings.seed, "shuffled")).permutation(stage.n_inputs)
-        return cls(stage.source, order, stored)
+        return cls(stage.source, _query(stage, run, {}, range(stage.n_inputs)), order)
 
     def read(self, ids: Sequence[int]) -> list[InputRow]:
         """The rows at these places of the order."""
-        input_ids = np.sort(self.order[list(ids)]).tolist()
-        stored = self.stored.take(input_ids)
+        stored = self.stored.take(np.sort(self.order[list(ids)]))
         rows = []
-        for i, source_row in enumerate(self.source.read(input_ids)):
+        for i, source_row in enumerate(self.source.read(stored["input_id"].to_pylist())):
             columns = {name: _plain(stored[name][i]) for name in stored.column_names}
             rows.append(InputRow(ids[i], source_row.input, columns))
         return rows
+
+
+def _query(stage: LaterStage, run: OpenedRun, parameters: dict[str, Any], input_ids: Sequence[int]) -> pa.Table:
+    assert stage.query is not None
+    with connect([run]) as connection:
+        connection.execute("SET arrow_large_buffer_size = true")
+        relation = connection.sql(stage.query, params={"experiment": stage.follows, **parameters})
+        stored = relation.to_arrow_table().combine_chunks()
+    if not np.array_equal(stored["input_id"], input_ids):
+        raise AssertionError("A stage's query must give exactly one row for each input.")
+    return stored
 
 
 def _plain(cell: pa.Scalar) -> Any:

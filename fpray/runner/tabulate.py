@@ -12,7 +12,7 @@ from fpray.analysis.connection import shared_columns
 from fpray.analysis.rows import ExperimentRow
 from fpray.core.rows import Row, Table, UnknownColumnError, declared_columns, refuse_unknown
 from fpray.core.work import Columns, InputRow, Program, Record
-from fpray.families.plans import LaterStage, RunPlan
+from fpray.families.plans import LaterStage, Measurement, RunPlan
 from fpray.job.experiment import Experiment
 from fpray.recursion.rows import ControlRow, StepRow, TraceRow
 from fpray.store.schema import stored_schema
@@ -83,6 +83,15 @@ class Tabulator:
 
 
 @dataclass(frozen=True)
+class MeasurementTabulator(Tabulator):
+    """For a measurement, whose inputs are numbered by their places in its sample."""
+
+    def of_failure(self, failed: InputRow, cause: str) -> Result:
+        under_its_own_id = super().of_failure(failed._replace(id=failed.columns["input_id"]), cause)
+        return Result(_ids([failed]), under_its_own_id.tables, errors=0)
+
+
+@dataclass(frozen=True)
 class TraceTabulator(Tabulator):
     """For a recursion, which has exactly one trace for each input. That trace gets the input's own columns."""
 
@@ -112,6 +121,8 @@ def tabulator_for(experiment: Experiment[RunPlan]) -> Tabulator:
     """The tabulator of the tables that this experiment's plan declares."""
     plan = experiment.plan
     destinations = {table.name: _destination(table, table.columns) for table in plan.tables}
+    if isinstance(plan, Measurement):
+        return MeasurementTabulator(plan.follows, destinations)
     if isinstance(plan, LaterStage):
         return Tabulator(plan.follows, destinations)
 

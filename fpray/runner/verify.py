@@ -8,27 +8,32 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeGuard
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fpray.analysis.connection import OpenedRun
 from fpray.cluster.events import Done, Failed
 from fpray.cluster.start import connected
 from fpray.core.rows import Row
 from fpray.core.seeds import sample_ids
 from fpray.core.work import InputRow, Reader, Record, Work
-from fpray.families.plans import RunPlan
+from fpray.families.plans import Measurement, RunPlan
 from fpray.job.experiment import Experiment
 from fpray.recursion.rows import ControlRow, StepRow, TraceRow
 from fpray.runner.differences import first_difference
 from fpray.runner.options import Options
 from fpray.runner.progress import Meter
+from fpray.runner.remeasure import remeasure
 from fpray.runner.shards import cores_for, shards
 from fpray.runner.tabulate import tabulator_for
 from fpray.store.folder import Folder
 from fpray.store.manifest import Manifest
 from fpray.store.writer import read_part
+
+if TYPE_CHECKING:
+    from fpray.cluster.scheduler import Scheduler
 
 PARTS_KEPT_IN_MEMORY = 16
 RowsByInput = Mapping[int, list[Record]]
@@ -66,12 +71,31 @@ def verify(
 ) -> Verified:
     """Replay up to `sample` of each experiment's committed inputs, or with None all of them."""
     chosen = {experiment.id: _sample_of_committed(manifest, experiment.id, sample) for experiment in experiments}
+    measurements = [experiment for experiment in experiments if _is_measurement(experiment)]
+    recursions = [experiment for experiment in experiments if not _is_measurement(experiment)]
+    damaged = manifest.damaged(folder)
     with connected(options.address, cores_for(experiments, options)) as embedded:
-        replay = Replay(experiments, folder, manifest, options, embedded)
-        results = replay.run(chosen)
+        replay = Replay(recursions, folder, manifest, options, embedded)
+        results = replay.run({experiment.id: chosen[experiment.id] for experiment in recursions})
         if sample is not None:
             _try_again_among_neighbours(replay, chosen, results)
+        checked, failures = _tally(recursions, results, manifest)
+        # Measurements are taken on the stored traces, so they mean nothing where those are wrong.
+        if measurements and not failures and not damaged:
+            failures = remeasure(measurements, chosen, OpenedRun.in_folder(folder, manifest), replay.scheduler())
 
+    unreplayed = manifest.experiments.keys() - manifest.recursions.keys() - chosen.keys()
+    return Verified(checked, failures, damaged, any(manifest.done(key) for key in unreplayed))
+
+
+def _is_measurement(experiment: Experiment[RunPlan]) -> TypeGuard[Experiment[Measurement]]:
+    return isinstance(experiment.plan, Measurement)
+
+
+def _tally(
+    experiments: Sequence[Experiment[RunPlan]], results: dict[str, dict[int, Replayed]], manifest: Manifest
+) -> tuple[list[Record], list[Record]]:
+    """A row for each experiment, and one for each trace that failed."""
     checked = []
     failures = []
     for experiment in experiments:
@@ -81,7 +105,7 @@ def verify(
         failed = [{"name": name, **trace._asdict()} for trace in traces if trace.problem]
         checked.append({"name": name, "traces": len(traces), "certificates": len(certificates), "failed": len(failed)})
         failures += failed
-    return Verified(checked, failures, manifest.damaged(folder), manifest.recursions != manifest.experiments)
+    return checked, failures
 
 
 def _sample_of_committed(manifest: Manifest, experiment_id: str, sample: int | None) -> list[int]:
@@ -133,11 +157,15 @@ class Replay:
         self.embedded = embedded
         self.read_part = lru_cache(maxsize=PARTS_KEPT_IN_MEMORY)(partial(read_part, folder))
 
-    def run(self, chosen: dict[str, list[int]]) -> dict[str, dict[int, Replayed]]:
-        """How the inputs with these ids fare, by experiment and by input. Stored errors are passed over."""
+    def scheduler(self) -> "Scheduler":
+        """One for the Ray that is up."""
         # Ray reads its environment when it is imported, and `connected` has only now set that.
         from fpray.cluster.scheduler import Scheduler
 
+        return Scheduler(self.options.workers, self.embedded)
+
+    def run(self, chosen: dict[str, list[int]]) -> dict[str, dict[int, Replayed]]:
+        """How the inputs with these ids fare, by experiment and by input. Stored errors are passed over."""
         results: dict[str, dict[int, Replayed]] = {key: {} for key in chosen}
         if not chosen:
             return results
@@ -146,7 +174,7 @@ class Replay:
             meter.add(key, self.experiments[key].name, 0, len(ids))
         works = [self._work(key, ids) for key, ids in chosen.items()]
         with meter:
-            for event in Scheduler(self.options.workers, self.embedded).execute(works):
+            for event in self.scheduler().execute(works):
                 if isinstance(event, Done):
                     ids = chosen[event.key][event.ids.start : event.ids.stop]
                     result = event.result

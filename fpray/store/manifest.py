@@ -56,6 +56,8 @@ class Facts:
     """Where its job's relative paths start."""
     follows: str | None = None
     """For a later stage: the id of the experiment that its rows are filed under."""
+    is_measurement: bool | None = None
+    """For a later stage: it is part of its experiment's results, and no work that is worth listing by itself."""
 
 
 @dataclass

@@ -9,7 +9,16 @@ RECENT_COMMITS = 5
 
 def status(manifest: Manifest, live: bool) -> list[Record]:
     """A row for each experiment. `live` says whether a driver is at work on the run."""
-    return [_experiment_status(manifest, key, live) for key in manifest.experiments]
+    return [_experiment_status(manifest, key, live) for key in manifest.experiments if _is_listed(manifest, key)]
+
+
+def _is_listed(manifest: Manifest, key: str) -> bool:
+    """A measurement is listed only while it is all that its experiment lacks."""
+    facts = manifest.experiments[key].facts
+    if not facts.is_measurement:
+        return True
+    assert facts.follows is not None
+    return bool(manifest.missing(key)) and not manifest.missing(facts.follows)
 
 
 def _experiment_status(manifest: Manifest, key: str, live: bool) -> Record:

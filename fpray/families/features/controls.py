@@ -1,14 +1,11 @@
 """The same question, asked where the answer should be no. Each control gives one row for each input of a batch."""
 
-import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-import torch
 
-from fpray.core.global_seeds import seeded
 from fpray.core.rows import Mask
 from fpray.core.seeds import derive
 from fpray.families.features.explainers.base import Explainer
@@ -16,7 +13,6 @@ from fpray.families.features.explainers.settings import Explaining
 from fpray.families.features.observer import Observer, trace_row
 from fpray.families.features.rows import FeatureStep, FeatureTrace
 from fpray.families.features.system import Masking, overlap
-from fpray.models.classifiers.classifier import Classifier
 from fpray.recursion.loop import Outcome, Trace, recurse
 from fpray.recursion.properties import SamePrediction
 from fpray.recursion.rows import ControlRow
@@ -130,13 +126,3 @@ def random_weights(real: RealTraces, untrained_explainer: Explainer[Explaining])
     for control, judged in rows:
         control.control_met = judged.certified
     return [control for control, _ in rows]
-
-
-def untrained(model: Classifier, seed: int) -> Classifier:
-    """A copy with each parameter's values in a random order. That keeps every layer's scale, on any architecture."""
-    net = copy.deepcopy(model.net)
-    with seeded(derive(seed, "random weights")), torch.no_grad():
-        for weight in net.parameters():
-            order = torch.randperm(weight.numel()).to(weight.device)
-            weight.copy_(weight.flatten()[order].view(weight.shape))
-    return replace(model, net=net)

@@ -45,7 +45,7 @@ def probe_rows(source: Source, n_inputs: int) -> list[InputRow]:
 
 def preflight(tracer: FeatureTracer, source: Source, n_inputs: int) -> Cost:
     """Refuse an experiment whose explainer, controls or properties can't work on this model and data."""
-    system = _first_usable(tracer, probe_rows(source, n_inputs))
+    system = first_usable(tracer, probe_rows(source, n_inputs))
     seeds = [subject.seed for subject in system.subjects]
     tracer.explainer.check(Query(system.cut, system.cut.live(), system.target, seeds))
     if "random_weights" in tracer.job.controls and not list(tracer.model.net.parameters()):
@@ -53,10 +53,11 @@ def preflight(tracer: FeatureTracer, source: Source, n_inputs: int) -> Cost:
     _try_properties(tracer, system)
 
     passes = tracer.explainer.passes(system.cut.width)
-    return Cost(_seconds_per_pass(system) * _total_passes(tracer, passes, n_inputs), passes)
+    return Cost(seconds_per_pass(system) * _total_passes(tracer, passes, n_inputs), passes)
 
 
-def _first_usable(tracer: FeatureTracer, rows: list[InputRow]) -> Masking:
+def first_usable(tracer: FeatureTracer, rows: list[InputRow]) -> Masking:
+    """The system of the first of these inputs that can be traced."""
     errors = []
     for start in range(0, len(rows), TRIED_AT_ONCE):
         batches = tracer.batches(rows[start : start + TRIED_AT_ONCE])
@@ -86,7 +87,7 @@ def _try_properties(tracer: FeatureTracer, system: Masking) -> None:
                 raise JobError(f"properties: {wanted.source} raised {describe(error)}") from error
 
 
-def _seconds_per_pass(system: Masking) -> float:
+def seconds_per_pass(system: Masking) -> float:
     """For one input on one thread, as a worker has it. The first timings pay for setting up, so the least counts."""
     model = system.explainer.model.to("cpu")
     is_large = model.activations >= LARGE_MODEL

@@ -15,7 +15,7 @@ class FeatureTrace(TraceRow):
     """The features that differ from the baseline to begin with."""
     kept_share: float | None = None
     """The share of the input that those features make up. Of an image, that is a share of its area."""
-    final_kept_share: float | None = None
+    final_kept_share: float | None = everywhere(default=None)
     """The share that is left in the end."""
     n_features: int | None = None
     """How many features the input has."""

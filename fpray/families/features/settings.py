@@ -7,6 +7,7 @@ from typing import Any, Literal
 from fpray.core.settings import setting
 from fpray.families.features.explainers.settings import Intersection, Single, Union, spelt_out
 from fpray.families.features.properties import Robust, Stable
+from fpray.families.features.verdict.settings import Verdict
 from fpray.families.settings import Job, RecursionJob
 from fpray.inputs.image.settings import Normalize
 from fpray.inputs.settings import locate_data
@@ -30,6 +31,8 @@ class FeaturesJob(RecursionJob):
     controls: tuple[ControlName, ...] = setting(("wrong_target", "random_mask", "reseed"), identity="if changed")
     checks: tuple[CheckName, ...] = setting((), identity="if changed")
     """Tests of what Theorems 1 and 2 assume and claim. Like the controls, they run on a sample."""
+    verdict: Verdict = setting(Verdict(), identity=False)
+    """What is measured of the explanations afterwards. The recursion is the same, so a finished run can get more."""
 
     def __post_init__(self) -> None:
         check_distinct(self.properties)

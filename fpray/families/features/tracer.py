@@ -21,6 +21,7 @@ from fpray.families.features.settings import ControlName, FeaturesJob
 from fpray.families.features.system import Masking, Subject
 from fpray.inputs.cutting import Cutting
 from fpray.models.classifiers.classifier import Classifier
+from fpray.models.classifiers.untrained import with_shuffled_weights
 from fpray.recursion.classes import NOT_FINITE
 from fpray.recursion.loop import Trace, recurse
 from fpray.recursion.properties import Property
@@ -50,14 +51,15 @@ class FeatureTracer:
     controlled_ids: Collection[int]
 
     def __post_init__(self) -> None:
-        self.explainer = self._explainer_of(self.model)
+        self.explainer = self.explainer_of(self.model)
         self.observer = Observer(self.model, self.properties)
 
     @cached_property
     def untrained_explainer(self) -> Explainer[Explaining]:
-        return self._explainer_of(controls.untrained(self.model, self.job.seed))
+        return self.explainer_of(with_shuffled_weights(self.model, self.job.seed))
 
-    def _explainer_of(self, model: Classifier) -> Explainer[Explaining]:
+    def explainer_of(self, model: Classifier) -> Explainer[Explaining]:
+        """The job's explainer, set up on this model."""
         backgrounds = {size: model.cut(inputs, self.cutting).x for size, inputs in self.backgrounds.items()}
         return build(model, self.job.explainer, Given(backgrounds, self.functions))
 

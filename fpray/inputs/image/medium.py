@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,8 @@ from fpray.inputs.cutting import IMAGE_FEATURES, Cutting, Features, Grain
 from fpray.inputs.image.decoding import Fit, Floats, Shape, decode, to_picture, to_png
 from fpray.inputs.image.patches import patch_numbers
 from fpray.inputs.image.settings import Normalize
-from fpray.inputs.medium import ContinuousMedium, Description, Draw, Room, Snapshot
+from fpray.inputs.medium import ContinuousMedium, Description, Draw, Places, Room, Snapshot
+from fpray.inputs.rolling import rolled_among
 
 LARGEST_SMALL_SIDE = 64
 """Up to this many pixels a side, lime's own segmentation finds just a handful of features."""
@@ -26,6 +28,7 @@ LARGE_IMAGE_PATCH = 16
 SMALL_IMAGE_SUPERPIXELS = 50
 BLUR_SHARE_OF_SIDE = 1 / 8
 IMAGES_FOR_MEAN = 1000
+PLACES_PER_SIDE = 8
 LIMES_QUICKSHIFT = {"kernel_size": 4, "max_dist": 200, "ratio": 0.2}
 
 
@@ -114,6 +117,30 @@ class ImageMedium(ContinuousMedium[Floats]):
         else:
             baseline = self.normalized(_baseline_images(images, cutting))
         return Cut.of(x, baseline, _segments(images, cutting))
+
+    def received(self, inputs: Sequence[Floats], device: str, dtype: torch.dtype) -> Tensor:
+        return self.normalized(torch.from_numpy(np.stack(inputs)).to(device, dtype))
+
+    def elsewhere(self, mask: Mask, live: Mask, cutting: Cutting, stream: np.random.RandomState) -> Mask:
+        """Pixels and patches move sideways and then down. Where all are live, that is a shift with wrapped edges."""
+        if cutting.features == "superpixels":
+            return super().elsewhere(mask, live, cutting, stream)
+        n_columns = ceil(self.shape[2] / (cutting.patch_size or 1))
+        live_grid = live.reshape(-1, n_columns)
+        sideways = rolled_among(mask.reshape(live_grid.shape), live_grid, stream.random())
+        return rolled_among(sideways.T, live_grid.T, stream.random()).T.flatten()
+
+    def places(self, decoded: Floats, segments: Tensor) -> Places:
+        """The squares of a coarse grid."""
+        _, height, width = self.shape
+        side = ceil(max(height, width) / PLACES_PER_SIDE)
+        names = []
+        for top in range(0, height, side):
+            for left in range(0, width, side):
+                bottom = min(top + side, height) - 1
+                right = min(left + side, width) - 1
+                names.append(f"rows {top} to {bottom}, columns {left} to {right}")
+        return Places(names, patch_numbers(height, width, side).flatten(), segments.flatten().cpu().numpy())
 
     def shares(self, cut: Cut) -> Tensor:
         n_pixels = cut.segments[0].numel()

@@ -12,7 +12,7 @@ from fpray.core.rows import Mask
 from fpray.core.work import Failure, Record
 from fpray.inputs.cut import Cut
 from fpray.inputs.cutting import TABLE_FEATURES, Cutting
-from fpray.inputs.medium import ContinuousMedium, Description, Room
+from fpray.inputs.medium import ContinuousMedium, Description, Places, Room
 from fpray.inputs.table.columns import Values
 from fpray.inputs.table.layout import Layout
 
@@ -31,6 +31,7 @@ class TableMedium(ContinuousMedium[Values]):
     features = TABLE_FEATURES
     baselines = ("median",)
     described_by = ("features",)
+    donor_pool = 2000
 
     @property
     def identity(self) -> str:
@@ -53,6 +54,19 @@ class TableMedium(ContinuousMedium[Values]):
         baseline = x.new_tensor(self.layout.typical).expand_as(x)
         segments = torch.arange(len(self.layout.names), device=x.device).expand(len(x), -1)
         return Cut.of(x, baseline, segments)
+
+    def received(self, inputs: Sequence[Values], device: str, dtype: torch.dtype) -> Tensor:
+        return self.batch(np.stack(inputs), device, dtype)
+
+    def elsewhere(self, mask: Mask, live: Mask, cutting: Cutting, stream: np.random.RandomState) -> Mask:
+        """Columns have no order, so there is no shape to keep."""
+        shuffled = np.zeros_like(mask)
+        shuffled[live] = stream.permutation(mask[live])
+        return shuffled
+
+    def places(self, decoded: Values, segments: Tensor) -> Places:
+        columns = np.arange(len(self.layout.names))
+        return Places(list(self.layout.names), columns, columns)
 
     def natural(self, decoded: Values, x: Tensor, mask: Mask) -> Record:
         return self.layout.record(np.where(mask, decoded, self.layout.typical))

@@ -12,7 +12,7 @@ from fpray.core.rows import Integers, Mask
 from fpray.core.work import Failure
 from fpray.inputs.cut import Cut
 from fpray.inputs.cutting import TEXT_FEATURES, Cutting
-from fpray.inputs.medium import Description, Medium
+from fpray.inputs.medium import Description, Medium, Places
 from fpray.inputs.text.readable import unreadable
 
 if TYPE_CHECKING:
@@ -89,6 +89,22 @@ class TextMedium(Medium[Tokens]):
         baseline = torch.where(is_special, x, blank)
         # A special token has to be part of some feature. It equals its baseline, so no mask removes it.
         return Cut.of(x, baseline, words.clamp_min(0))
+
+    def received(self, inputs: Sequence[Tokens], device: str, dtype: torch.dtype) -> Tensor:
+        return self.embed(torch.from_numpy(np.stack([tokens.ids for tokens in inputs])).to(device))
+
+    def in_shape_of(self, decoded: Tokens, donor: Tokens) -> Tokens:
+        """The donor's tokens are repeated or cut short to fill the text's own. Its special tokens stay."""
+        is_in_word = decoded.words != NO_WORD
+        ids = decoded.ids.copy()
+        ids[is_in_word] = np.resize(donor.ids[donor.words != NO_WORD], np.count_nonzero(is_in_word))
+        return decoded._replace(ids=ids)
+
+    def places(self, decoded: Tokens, segments: Tensor) -> Places:
+        """The different words, in lower case."""
+        words = [decoded.text[start:stop].strip().lower() for start, stop in decoded.spans]
+        names, numbers = np.unique(words, return_inverse=True)
+        return Places(names.tolist(), numbers, np.arange(len(words)))
 
     def natural(self, decoded: Tokens, x: Tensor, mask: Mask) -> str:
         return self.what_is_left(decoded, mask)

@@ -1,16 +1,15 @@
 """From a planned features experiment to the two later stages of its audit: the twins, and then the blocks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from importlib.resources import files
 from math import ceil
-from typing import Any, Literal
+from typing import Literal
 
 from torch import Tensor
 
 from fpray.core.errors import JobError
 from fpray.core.rows import Table
-from fpray.core.work import InputRow, Program
 from fpray.core.workspace import Workspace
 from fpray.families.features.audit import layers, lipschitz
 from fpray.families.features.audit.block import Auditor
@@ -64,7 +63,7 @@ def plan_stages(job: AuditJob, plan: RunPlan, experiment_id: str, workspace: Wor
         plan,
         experiment_id,
         settings=settings("twins", Audit(twins=audit.twins)),
-        program=_upon_tracer(plan.program, lambda tracer: TwinTracer(tracer, audit.twins)),
+        program=plan.program.then(lambda tracer: TwinTracer(tracer, audit.twins)),
         shard_size=TWIN_SHARD_FACTOR * plan.shard_size,
         tables=[Table(TwinRow)],
     )
@@ -74,19 +73,13 @@ def plan_stages(job: AuditJob, plan: RunPlan, experiment_id: str, workspace: Wor
         plan,
         experiment_id,
         settings=settings("audit", audit),
-        program=_upon_tracer(plan.program, lambda tracer: Auditor(tracer, audit, chosen, block_size)),
+        program=plan.program.then(lambda tracer: Auditor(tracer, audit, chosen, block_size)),
         shard_size=block_size,
         tables=[Table(row_type) for row_type in MEASURED_ROWS],
         own_rows=workspace.once((model.digest, *chosen), lambda: _layer_rows(model, x, chosen)),
         query=(files(__package__) / "sql" / "_explanations.sql").read_text(encoding="utf-8"),
     )
     return [twins, blocks] if audit.twins else [blocks]
-
-
-def _upon_tracer(program: Program, stage: Callable[[Any], Callable[[list[InputRow]], Any]]) -> Program:
-    """The program that sets the experiment up as usual, and then a stage on it."""
-    start_tracer = program.start
-    return replace(program, start=lambda model: stage(start_tracer(model)))
 
 
 def _example_batch(tracer: FeatureTracer, plan: RunPlan) -> Tensor:

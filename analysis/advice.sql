@@ -1,0 +1,1 @@
+../fpray/analysis/advice.sql

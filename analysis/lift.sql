@@ -1,0 +1,1 @@
+../fpray/analysis/lift.sql

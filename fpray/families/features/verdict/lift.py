@@ -1,0 +1,141 @@
+"""From an explained input to its rows of `lifts` and `places`."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import cycle, islice
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fpray.core.rows import Mask, Row
+from fpray.core.work import Failure, InputRow
+from fpray.families.features.explainers.base import Explainer
+from fpray.families.features.explainers.settings import Explaining
+from fpray.families.features.tracer import FeatureTracer
+from fpray.families.features.verdict.explained import Explained, explained
+from fpray.families.features.verdict.rows import PlaceRow
+from fpray.families.lift import Donors, agreement
+from fpray.models.classifiers.untrained import untrained
+from fpray.recursion.rows import LiftRow
+
+FEWEST_LIVE_TO_TEST = 2
+"""With one feature, even two explainers that know nothing of each other often agree."""
+
+
+class Precisions(NamedTuple):
+    """How often the class stays under a mask, and under chance masks of its size."""
+
+    of_mask: float
+    of_chance: float
+
+    @property
+    def lift(self) -> float:
+        return self.of_mask - self.of_chance
+
+
+@dataclass
+class LiftMeter:
+    """Measures the inputs of a shard, one by one. Each input's columns are its row of `sql/_masks.sql`."""
+
+    tracer: FeatureTracer
+    donor_rows: Sequence[InputRow]
+    n_donors: int
+    sample_size: int
+    tested_ids: Collection[int]
+    """The inputs of the test for blindness."""
+    placed_ids: Collection[int]
+    """The inputs that get rows in `places`."""
+    failed_ids: Collection[int] = ()
+    """The donors whose traces are errors. Every input's columns bring this list."""
+
+    @cached_property
+    def donors(self) -> Donors:
+        return Donors(self.tracer.model, self.donor_rows, self.failed_ids)
+
+    @cached_property
+    def untrained_explainer(self) -> Explainer[Explaining]:
+        tracer = self.tracer
+        return tracer.explainer_of(untrained(tracer.model, self.donors.batches(), tracer.job.seed))
+
+    def __call__(self, shard: Sequence[InputRow]) -> list[Row]:
+        self.failed_ids = set(shard[0].columns["failed_donors"])
+        rows: list[Row] = []
+        for input_row in shard:
+            row = LiftRow(input_id=input_row.columns["input_id"], sample=self.sample_size)
+            rows.append(row)
+            one = explained(self.tracer, input_row)
+            if one is None:
+                row.error = "its trace is an error"
+                continue
+            self._add_lifts(row, one)
+            if row.input_id in self.tested_ids and row.donors:
+                self._add_agreements(row, one)
+            if row.input_id in self.placed_ids:
+                rows += self._places(one)
+        return rows
+
+    def _add_lifts(self, row: LiftRow, one: Explained) -> None:
+        donors = self.donors.against(one.target, self.n_donors, one.system.stream(0, "donors"))
+        row.donors = len(donors)
+        if not donors:
+            return
+        fillings = self._fillings(one, donors)
+        final = self._precisions(one, one.final, fillings)
+        first = final if np.array_equal(one.first, one.final) else self._precisions(one, one.first, fillings)
+        row.precision = final.of_mask
+        row.chance = final.of_chance
+        row.lift = final.lift
+        row.first_precision = first.of_mask
+        row.first_chance = first.of_chance
+        row.first_lift = first.lift
+
+    def _fillings(self, one: Explained, donors: Sequence[Any]) -> Tensor:
+        """As many as the job asks for. Where there are fewer donors they serve again, beside other chance masks."""
+        model = self.tracer.model
+        in_shape = [model.medium.in_shape_of(one.subject.decoded, donor) for donor in donors]
+        return model.medium.received(list(islice(cycle(in_shape), self.n_donors)), model.device, model.dtype)
+
+    def _precisions(self, one: Explained, mask: Mask, fillings: Tensor) -> Precisions:
+        # Each donor has a chance mask of its own. The first mask and the final one are moved by the same offsets.
+        stream = one.system.stream(0, "chance masks")
+        medium = self.tracer.model.medium
+        chance_masks = [medium.elsewhere(mask, one.live, self.tracer.cutting, stream) for _ in fillings]
+        return Precisions(
+            of_mask=self._share_staying(one, [mask] * len(fillings), fillings),
+            of_chance=self._share_staying(one, chance_masks, fillings),
+        )
+
+    def _share_staying(self, one: Explained, masks: Sequence[Mask], fillings: Tensor) -> float:
+        """A feature that never was live stays as it is: no explainer had the choice of keeping it."""
+        cut = one.system.cut
+        own_features = torch.from_numpy(np.stack(masks) | ~one.live)
+        logits = self.tracer.model.logits(torch.where(cut.spread(own_features), cut.x, fillings))
+        stays = logits.isfinite().all(1) & (logits.argmax(1) == one.target)
+        return int(stays.sum()) / len(stays)
+
+    def _add_agreements(self, row: LiftRow, one: Explained) -> None:
+        """The repeat shows how far the masks change by themselves, so that noise doesn't pass for dependence."""
+        if np.count_nonzero(one.live) < FEWEST_LIVE_TO_TEST:
+            return
+        row.agreement_on_repeat = _agreement_with(self.tracer.explainer, one)
+        row.agreement_on_other_model = _agreement_with(self.untrained_explainer, one)
+
+    def _places(self, one: Explained) -> Iterator[PlaceRow]:
+        places = self.tracer.model.medium.places(one.subject.decoded, one.system.cut.segments[0])
+        sizes = np.bincount(places.numbers)
+        live_shares = np.bincount(places.numbers, one.live[places.features]) / sizes
+        kept_shares = np.bincount(places.numbers, one.final[places.features]) / sizes
+        for name, live, kept in zip(places.names, live_shares, kept_shares, strict=True):
+            if live:
+                yield PlaceRow(input_id=one.subject.input_id, place=name, live=live, kept=kept)
+
+
+def _agreement_with(explainer: Explainer[Explaining], one: Explained) -> float | None:
+    """Of the stored first mask and this explainer's, with the same seed and target. None if it gives no mask."""
+    (mask,) = replace(one.system, explainer=explainer).step([0], [one.live])
+    if isinstance(mask, Failure):
+        return None
+    return agreement(one.first[one.live], mask[one.live])

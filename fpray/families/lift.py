@@ -1,0 +1,144 @@
+"""What the families that have a lift share: the sample, the donors, and the measure of how far two masks agree."""
+
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from fpray.core.rows import Mask, Table
+from fpray.core.seeds import sample_ids
+from fpray.core.work import Failure, InputRow, Program
+from fpray.core.workspace import Workspace
+from fpray.families.plans import Measurement, RunPlan
+from fpray.families.settings import LiftSettings, MeasurementJob
+from fpray.inputs.source import survey
+from fpray.models.classifiers.classifier import Classifier
+
+SAMPLE_SEED = 0
+"""Not the job's. All experiments on the same data then have one sample, and can be compared input by input."""
+TESTED_FOR_BLINDNESS = 20
+"""How many of the sample's inputs are explained again, on the model and on another."""
+FAILED_DONORS = """
+SELECT coalesce(list(input_id), []) FROM traces
+WHERE experiment = $experiment AND error IS NOT NULL AND list_contains($donors::BIGINT[], input_id)
+"""
+
+
+def sample_of(plan: RunPlan, settings: LiftSettings) -> list[int]:
+    """The ids of the inputs that are measured."""
+    count = plan.n_inputs if settings.sample == "all" else settings.sample
+    return sample_ids(plan.n_inputs, count, SAMPLE_SEED, "verdict")
+
+
+def part_of(input_ids: Sequence[int], count: int) -> frozenset[int]:
+    """Up to `count` of a sample's inputs."""
+    return frozenset(input_ids[place] for place in sample_ids(len(input_ids), count, SAMPLE_SEED, "part"))
+
+
+def measurement(
+    plan: RunPlan,
+    experiment_id: str,
+    *,
+    stage: str,
+    options: Any,
+    input_ids: Sequence[int],
+    program: Program,
+    shard_size: int,
+    tables: Sequence[Table],
+    query: str,
+) -> Measurement:
+    """A measurement of these inputs. `options` are the settings that decide its results, and so its id."""
+    job = plan.settings
+    settings = MeasurementJob(
+        kind=job.kind,
+        name=f"{plan.name}: {stage}",
+        data=job.data,
+        seed=job.seed,
+        resources=job.resources,
+        follows=experiment_id,
+        stage=stage,
+        options=options,
+    )
+    of_all_inputs = Measurement.after(
+        plan, experiment_id, settings=settings, program=program, shard_size=shard_size, tables=tables, query=query
+    )
+    return of_all_inputs.on(input_ids)
+
+
+class DonorRows(NamedTuple):
+    """A seeded sample of the whole source, whatever the job's `limit`, so that sorted data has every class in it."""
+
+    rows: list[InputRow]
+    digest: str
+
+    @classmethod
+    def of(cls, plan: RunPlan, count: int, workspace: Workspace) -> "DonorRows":
+        """Read them, once for all of a sweep."""
+        source = plan.source
+        seed = plan.settings.seed
+
+        def read() -> DonorRows:
+            drawn = source.scan(sample_ids(len(source), count, seed, "donors"))
+            rows = [InputRow(row.id, row.input, {}) for row in drawn]
+            return cls(rows, survey(rows).digest)
+
+        return workspace.once((source, count, seed, "donors"), read)
+
+    def given_to(self, stage: Measurement) -> Measurement:
+        """The stage with these donors in its id, and with the column `failed_donors` added to its query."""
+        return replace(
+            stage,
+            digests=stage.digests | {"data for the donors": self.digest},
+            query=f"SELECT *, ({FAILED_DONORS}) AS failed_donors FROM (\n{stage.query}\n) ORDER BY input_id",
+            parameters={"donors": [row.id for row in self.rows]},
+        )
+
+
+class Donors:
+    """Other inputs, decoded, with the class that the model gives each."""
+
+    def __init__(self, model: Classifier, rows: Sequence[InputRow], failed_ids: Collection[int]) -> None:
+        """`failed_ids` are the inputs whose traces are errors. They may be what crashed a worker."""
+        groups: dict[Hashable, list[Any]] = defaultdict(list)
+        for row in rows:
+            if row.id in failed_ids:
+                continue
+            decoded = model.medium.decode(row.input)
+            if not isinstance(decoded, Failure):
+                groups[model.medium.batch_key(decoded)].append(decoded)
+
+        self.model = model
+        self.groups = list(groups.values())
+        self.decoded: list[Any] = []
+        classes = []
+        for group, x in zip(self.groups, self.batches(), strict=True):
+            logits = model.logits(x)
+            for decoded, is_finite, predicted in zip(group, logits.isfinite().all(1), logits.argmax(1), strict=True):
+                if is_finite:
+                    self.decoded.append(decoded)
+                    classes.append(int(predicted))
+        self.classes = np.array(classes)
+
+    def batches(self) -> list[Tensor]:
+        """All of them, as the network receives them."""
+        return [self.model.medium.received(group, self.model.device, self.model.dtype) for group in self.groups]
+
+    def against(self, target: int, count: int, stream: np.random.RandomState) -> list[Any]:
+        """Up to `count` different ones that the model puts in another class.
+
+        One of the same class would keep that under any mask. Where a class is common, that leaves no room for a lift.
+        """
+        others = np.flatnonzero(self.classes != target)
+        return [self.decoded[place] for place in stream.permutation(others)[:count]]
+
+
+def agreement(mask: Mask, other: Mask) -> float:
+    """Cohen's kappa: 1 for equal masks, and 0 for those that agree no more than their sizes make them."""
+    observed = np.mean(mask == other)
+    if observed == 1:
+        return 1.0
+    expected = mask.mean() * other.mean() + (1 - mask.mean()) * (1 - other.mean())
+    return float((observed - expected) / (1 - expected))
