@@ -56,7 +56,7 @@ def test_nothing_outside_a_familys_folder_imports_from_it():
 
 def private_parts(tree):
     for node in ast.walk(tree):
-        if isinstance(node, ast.Attribute) and not (isinstance(node.value, ast.Name) and node.value.id == "self"):
+        if isinstance(node, ast.Attribute) and ast.unparse(node.value) not in ("self", "cls"):
             yield node.attr
         if isinstance(node, ast.ImportFrom):
             yield from [*(node.module or "").split("."), *(alias.name for alias in node.names)]
