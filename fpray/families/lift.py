@@ -137,8 +137,10 @@ class Donors:
 
 def agreement(mask: Mask, other: Mask) -> float:
     """Cohen's kappa: 1 for equal masks, and 0 for those that agree no more than their sizes make them."""
-    observed = np.mean(mask == other)
-    if observed == 1:
+    if np.array_equal(mask, other):
         return 1.0
-    expected = mask.mean() * other.mean() + (1 - mask.mean()) * (1 - other.mean())
+    observed = np.count_nonzero(mask == other) / len(mask)
+    share = np.count_nonzero(mask) / len(mask)
+    other_share = np.count_nonzero(other) / len(mask)
+    expected = share * other_share + (1 - share) * (1 - other_share)
     return float((observed - expected) / (1 - expected))

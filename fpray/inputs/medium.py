@@ -120,8 +120,8 @@ class Medium(ABC, Generic[Decoded]):
     def received(self, inputs: Sequence[Decoded], device: str, dtype: torch.dtype) -> Tensor:
         """A batch as the network receives it, and not cut."""
 
-    def in_shape_of(self, decoded: Decoded, donor: Decoded) -> Decoded:
-        """The donor, made to have something to give for each place of this input."""
+    def filling(self, decoded: Decoded, donor: Decoded, second_donor: Decoded) -> Decoded:
+        """What other inputs give for each place of this one. By default it is the donor as it stands."""
         return donor
 
     def elsewhere(self, mask: Mask, live: Mask, cutting: Cutting, stream: np.random.RandomState) -> Mask:

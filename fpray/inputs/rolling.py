@@ -10,7 +10,7 @@ def rolled_among(mask: Mask, live: Mask, turn: float) -> Mask:
 
     It only reorders the live features. So a mask that was itself drawn at random is no better than its rolled copy.
     """
-    counts = live.sum(1, keepdims=True)
+    counts = np.count_nonzero(live, axis=1, keepdims=True)
     row_starts = counts.cumsum(0) - counts
     ranks = live.cumsum(1) - 1
     offsets = (turn * counts).astype(np.int64)

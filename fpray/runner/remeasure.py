@@ -28,7 +28,7 @@ def remeasure(
     """A row for each input whose stored measurement differs. `chosen` has places in each stage's sample."""
     by_id = {stage.id: stage for stage in stages}
     works = [_work(stage, chosen[stage.id], run) for stage in stages]
-    failures = []
+    failures: list[Record] = []
     for event in scheduler.execute(works):
         if isinstance(event, Done):
             tables = event.result.tables

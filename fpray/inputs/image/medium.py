@@ -29,6 +29,7 @@ SMALL_IMAGE_SUPERPIXELS = 50
 BLUR_SHARE_OF_SIDE = 1 / 8
 IMAGES_FOR_MEAN = 1000
 PLACES_PER_SIDE = 8
+SECOND_DONORS_SHARE = 0.3
 LIMES_QUICKSHIFT = {"kernel_size": 4, "max_dist": 200, "ratio": 0.2}
 
 
@@ -120,6 +121,14 @@ class ImageMedium(ContinuousMedium[Floats]):
 
     def received(self, inputs: Sequence[Floats], device: str, dtype: torch.dtype) -> Tensor:
         return self.normalized(torch.from_numpy(np.stack(inputs)).to(device, dtype))
+
+    def filling(self, decoded: Floats, donor: Floats, second_donor: Floats) -> Floats:
+        """The donor, faded a little towards a second one.
+
+        At full strength its own evidence would tie with the input's. A mask would then win by its stray pixels, which
+        damage the donor, and would beat the mask that holds exactly the input's evidence.
+        """
+        return (1 - SECOND_DONORS_SHARE) * donor + SECOND_DONORS_SHARE * second_donor
 
     def elsewhere(self, mask: Mask, live: Mask, cutting: Cutting, stream: np.random.RandomState) -> Mask:
         """Pixels and patches move sideways and then down. Where all are live, that is a shift with wrapped edges."""

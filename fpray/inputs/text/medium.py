@@ -93,7 +93,7 @@ class TextMedium(Medium[Tokens]):
     def received(self, inputs: Sequence[Tokens], device: str, dtype: torch.dtype) -> Tensor:
         return self.embed(torch.from_numpy(np.stack([tokens.ids for tokens in inputs])).to(device))
 
-    def in_shape_of(self, decoded: Tokens, donor: Tokens) -> Tokens:
+    def filling(self, decoded: Tokens, donor: Tokens, second_donor: Tokens) -> Tokens:
         """The donor's tokens are repeated or cut short to fill the text's own. Its special tokens stay."""
         is_in_word = decoded.words != NO_WORD
         ids = decoded.ids.copy()

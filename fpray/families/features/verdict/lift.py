@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import cycle, islice
+from itertools import cycle, islice, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,14 +70,15 @@ class LiftMeter:
             if one is None:
                 row.error = "its trace is an error"
                 continue
-            self._add_lifts(row, one)
+            self.add_lifts(row, one)
             if row.input_id in self.tested_ids and row.donors:
                 self._add_agreements(row, one)
             if row.input_id in self.placed_ids:
                 rows += self._places(one)
         return rows
 
-    def _add_lifts(self, row: LiftRow, one: Explained) -> None:
+    def add_lifts(self, row: LiftRow, one: Explained) -> None:
+        """Fill in the precisions of the input's two masks, for its target."""
         donors = self.donors.against(one.target, self.n_donors, one.system.stream(0, "donors"))
         row.donors = len(donors)
         if not donors:
@@ -95,8 +96,9 @@ class LiftMeter:
     def _fillings(self, one: Explained, donors: Sequence[Any]) -> Tensor:
         """As many as the job asks for. Where there are fewer donors they serve again, beside other chance masks."""
         model = self.tracer.model
-        in_shape = [model.medium.in_shape_of(one.subject.decoded, donor) for donor in donors]
-        return model.medium.received(list(islice(cycle(in_shape), self.n_donors)), model.device, model.dtype)
+        pairs = islice(pairwise(cycle(donors)), self.n_donors)
+        fillings = [model.medium.filling(one.subject.decoded, donor, second) for donor, second in pairs]
+        return model.medium.received(fillings, model.device, model.dtype)
 
     def _precisions(self, one: Explained, mask: Mask, fillings: Tensor) -> Precisions:
         # Each donor has a chance mask of its own. The first mask and the final one are moved by the same offsets.
@@ -114,7 +116,7 @@ class LiftMeter:
         own_features = torch.from_numpy(np.stack(masks) | ~one.live)
         logits = self.tracer.model.logits(torch.where(cut.spread(own_features), cut.x, fillings))
         stays = logits.isfinite().all(1) & (logits.argmax(1) == one.target)
-        return int(stays.sum()) / len(stays)
+        return int(stays.count_nonzero()) / len(stays)
 
     def _add_agreements(self, row: LiftRow, one: Explained) -> None:
         """The repeat shows how far the masks change by themselves, so that noise doesn't pass for dependence."""
