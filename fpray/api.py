@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fpray.core.errors import JobError
 from fpray.core.work import Record
@@ -22,6 +22,9 @@ from fpray.runner.options import Options
 from fpray.runner.resume import run_folder
 from fpray.store.manifest import Manifest
 from fpray.store.remote import open_folder
+
+if TYPE_CHECKING:
+    import torch
 
 __all__ = ["Run", "Traced", "audit", "check", "compare_backends", "open", "run", "trace", "train", "verify"]
 Overrides = Mapping[str, Any] | None
@@ -152,7 +155,7 @@ def trace(
     *,
     labels: Any = None,
     kind: str = DEFAULT_KIND,
-    device: Any = None,
+    device: "str | torch.device | None" = None,
     set: Overrides = None,
     **settings: Any,
 ) -> Traced:

@@ -14,6 +14,7 @@ from fpray.analysis.rows import ExperimentRow
 from fpray.cli.commands import app
 from fpray.core.rows import Row
 from fpray.families import all_families, family
+from fpray.families.features.explainers.settings import DEFAULT_GAMMA, Single
 from fpray.job.sweep import expand
 from fpray.job.validate import validate
 from fpray.recursion import rows as general_rows
@@ -105,6 +106,18 @@ def test_every_key_stands_in_a_table_of_its_own_jobs_pages_with_its_default(sort
         written = literal(documented[key])
         if written is not None and declared[key]:
             assert written in declared[key], key
+
+
+def test_each_explainers_row_has_its_own_defaults():
+    blocks = {get_args(get_type_hints(block)["name"])[0]: block for block in get_args(Single)}
+    compared = 0
+    for row in tables("features"):
+        block = blocks.get(row.get("`explainer.name`", "").strip("`"))
+        for key, number in re.findall(r"`(\w+)` \((\d[\d.e-]*)", row["its own keys"] if block else ""):
+            default = DEFAULT_GAMMA if key == "gamma" else getattr(block, key)
+            assert default == float(number), (block, key)
+            compared += 1
+    assert compared >= 7
 
 
 def test_every_dotted_key_of_the_manual_exists():

@@ -1,9 +1,12 @@
 -- Defined in every connection, for these queries and for yours.
 
+-- The normal distribution's 97.5th percentile.
+CREATE MACRO z95() AS 1.959964;
+
 -- Wilson's 95% interval for k successes in n trials. Unlike mean ± 2 errors, it is right near 0 and 1.
 CREATE MACRO wilson(k, n, side) AS
-    (k + 1.959964 ^ 2 / 2 + side * 1.959964 * sqrt(k * (n - k) / nullif(n, 0) + 1.959964 ^ 2 / 4))
-    / (n + 1.959964 ^ 2);
+    (k + z95() ^ 2 / 2 + side * z95() * sqrt(k * (n - k) / nullif(n, 0) + z95() ^ 2 / 4))
+    / (n + z95() ^ 2);
 
 -- Aggregates over a boolean. They leave NULL out, and so every error row.
 CREATE MACRO rate(flag) AS avg(flag::INTEGER);
@@ -15,7 +18,7 @@ CREATE MACRO rate_high(flag) AS
 -- Half the width of a mean's 95% interval, from Student's t by the Cornish-Fisher series.
 CREATE MACRO student(df) AS
     CASE WHEN df = 1 THEN 12.706205 WHEN df = 2 THEN 4.302653 WHEN df > 2 THEN
-        1.959964 + 2.372271 / df + 2.822499 / df ^ 2 + 2.555850 / df ^ 3 + 1.589534 / df ^ 4
+        z95() + 2.372271 / df + 2.822499 / df ^ 2 + 2.555850 / df ^ 3 + 1.589534 / df ^ 4
     END;
 CREATE MACRO margin(x) AS student(count(x) - 1) * stddev_samp(x) / sqrt(count(x));
 
@@ -25,7 +28,7 @@ CREATE MACRO step_at(k, n_steps, period) AS
 
 -- The 95% interval of rate(a) - rate(b) on the same inputs, by Bonett and Price.
 CREATE MACRO bonett_price(only_a, only_b, n, side) AS CASE WHEN n > 0 THEN greatest(-1, least(1,
-    (only_a - only_b + side * 1.959964 * sqrt(only_a + only_b + 2 - (only_a - only_b) ^ 2 / (n + 2))) / (n + 2)
+    (only_a - only_b + side * z95() * sqrt(only_a + only_b + 2 - (only_a - only_b) ^ 2 / (n + 2))) / (n + 2)
 )) END;
 CREATE MACRO paired(a, b) AS avg(a::INTEGER - b::INTEGER);
 CREATE MACRO paired_low(a, b) AS bonett_price(count_if(a > b), count_if(b > a), count(a = b), -1);

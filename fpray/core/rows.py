@@ -6,7 +6,7 @@ The Arrow schema and the manual's tables follow from those declarations, and an 
 from collections.abc import Iterable, Set
 from dataclasses import Field, dataclass, field, fields
 from enum import Enum, auto
-from functools import cached_property
+from functools import cache, cached_property
 from types import NoneType, UnionType
 from typing import Annotated, Any, ClassVar, Union, get_args, get_origin, get_type_hints
 
@@ -77,6 +77,12 @@ def declared_columns(row_type: type[Row], stored: Stored = Stored.ALWAYS) -> Col
     annotations = get_type_hints(row_type, include_extras=True)
     chosen = [declared for declared in fields(row_type) if declared.metadata.get("stored", Stored.ALWAYS) is stored]
     return {column_name(declared): _column_type(annotations[declared.name]) for declared in chosen}
+
+
+@cache
+def columns_on_request(row_type: type[Row]) -> frozenset[str]:
+    """The names of the columns that only some experiments have."""
+    return frozenset(declared_columns(row_type, Stored.ON_REQUEST))
 
 
 def columns_everywhere(row_type: type[Row]) -> Columns:

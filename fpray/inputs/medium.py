@@ -79,6 +79,10 @@ class Medium(ABC, Generic[Decoded]):
         """Inputs with equal keys can be cut and run as one batch."""
         return None
 
+    def batch_title(self, x: Tensor) -> str:
+        """What a message calls a batch that the network has failed on."""
+        return f"{len(x)} inputs"
+
     def with_defaults(self, cutting: Cutting, grain: Grain) -> Cutting:
         """The cutting with its defaults written out. One that is not for this medium is refused."""
         features = cutting.features or self.features[0]

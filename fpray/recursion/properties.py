@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from fpray.core.errors import JobError
 from fpray.core.functions import split_function
-from fpray.core.rows import Table
+from fpray.core.rows import Table, columns_on_request
 from fpray.core.settings import Settings, setting
 from fpray.core.work import Record
 from fpray.recursion.rows import ClassifierStep, StepRow
@@ -104,13 +104,20 @@ class FetchedProperty(CustomProperty):
     function: Callable[[Record, Record], Any]
 
     def holds(self, step: StepRow, first: StepRow) -> bool:
-        answer = self.function(step.cells(), first.cells())
+        answer = self.function(_as_observed(step), _as_observed(first))
         is_scalar_of_numpy_or_torch = getattr(answer, "ndim", None) == 0
         if is_scalar_of_numpy_or_torch:
             answer = answer.item()
         if not isinstance(answer, bool):
             raise JobError(f"properties: {self.source} must return True or False, not a {type(answer).__name__}.")
         return answer
+
+
+def _as_observed(step: StepRow) -> Record:
+    """The step's cells, without those that nothing has filled in for this job, or not yet."""
+    row_type: type = type(step)
+    optional = {"holds", *columns_on_request(row_type)}
+    return {name: value for name, value in step.cells().items() if value is not None or name not in optional}
 
 
 OfClassifiers = SamePrediction | CorrectLabel | LabelInTopK | Confidence | CustomProperty

@@ -76,7 +76,7 @@ def _float_as_text(value: float) -> str:
     digits = SIGNIFICANT_DIGITS
     if abs(value) >= LARGE_NUMBER:
         digits = LARGE_NUMBER_DIGITS
-    elif 0.5 < value < 1:  # It could be rounded to 1.
+    elif value < 1 and round(value) == 1:  # With too few digits it would read as 1.
         digits = digits_for([value], SIGNIFICANT_DIGITS)
     return f"{value:.{digits}g}"
 

@@ -30,7 +30,7 @@ class Destination(NamedTuple):
 
 @dataclass(frozen=True)
 class Tabulator:
-    """Files rows under one experiment. As it stands it serves a later stage, whose rows may be of any inputs."""
+    """Files rows under one experiment. A later stage uses this class itself, as it needs no row for each input."""
 
     experiment_id: str
     destinations: dict[str, Destination]

@@ -92,7 +92,10 @@ def _sample_of_committed(manifest: Manifest, experiment_id: str, sample: int | N
 def _try_again_among_neighbours(
     replay: "Replay", chosen: dict[str, list[int]], results: dict[str, dict[int, Replayed]]
 ) -> None:
-    """A sum can round otherwise in another batch, so an input fails only within the shard that it first ran in."""
+    """Replay each input that failed once more, together with the inputs that it first ran with.
+
+    A sample makes other batches than the run did, and in another batch a sum can round otherwise.
+    """
     again = {}
     for key, experiment in replay.experiments.items():
         size = experiment.plan.shard_size

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from fpray.core.fingerprint import BOOKKEEPING
 from fpray.models import torch_internals
 
 
@@ -33,6 +34,13 @@ def test_a_hook_of_any_kind_is_seen_until_it_is_removed(kind):
         with getattr(layer, f"register_{kind}_hook")(print):
             assert not torch_internals.is_untouched(layer)
         assert torch_internals.is_untouched(layer)
+
+
+def test_a_module_keeps_its_values_under_the_names_that_ids_are_hashes_of():
+    names = vars(nn.Conv2d(1, 1, 1)).keys() - BOOKKEEPING
+    private = {name for name in names if name.startswith("_")}
+    expected = {"_parameters", "_buffers", "_reversed_padding_repeated_twice"}
+    assert private == expected, f"Under torch {torch.__version__} ids would change. Mend fpray/core/fingerprint.py."
 
 
 def test_a_forward_that_is_set_on_the_instance_is_seen():

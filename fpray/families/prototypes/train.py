@@ -79,4 +79,5 @@ def _self_consistency(net: ProtoDNN | ProtoVAE, medium: ImageMedium) -> dict[str
 
 def _share_returning(net: ProtoDNN | ProtoVAE, decoded: Tensor) -> float:
     successors = distances(net.encode(decoded), net.prototypes).argmin(1).cpu()
-    return (successors == torch.arange(len(successors))).double().mean().item()
+    returns = successors == torch.arange(len(successors))
+    return int(returns.count_nonzero()) / len(returns)

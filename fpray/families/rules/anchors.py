@@ -65,7 +65,7 @@ class Anchors:
         """
         drawn = np.concatenate([self.population.draw(rule, row, count, seed) for rule in rules])
         hits = self.predict(drawn) == target
-        return hits.reshape(len(rules), count).mean(1)
+        return np.count_nonzero(hits.reshape(len(rules), count), axis=1) / count
 
     def is_precise(self, share: float) -> bool:
         """Does this share of the samples show the wanted precision, by Clopper and Pearson's one-sided bound?"""

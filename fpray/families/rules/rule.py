@@ -104,7 +104,8 @@ class Population:
 
     def coverage(self, rule: Rule) -> float:
         """The share of the rows that obey the rule."""
-        return float(self.covered(rule).mean())
+        obeys = self.covered(rule)
+        return np.count_nonzero(obeys) / len(obeys)
 
     def draw(self, rule: Rule, row: Values, count: int, seed: int) -> Values:
         """As in Anchors: rows of the data, with each value that breaks the rule drawn anew from those that don't.

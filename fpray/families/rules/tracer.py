@@ -149,7 +149,7 @@ class RuleTracer:
         step.precise = bool(precision >= settings.precision)
         step.coverage = len(covered_classes) / len(self.population_classes)
         if len(covered_classes):
-            step.table_precision = float(np.mean(covered_classes == target))
+            step.table_precision = np.count_nonzero(covered_classes == target) / len(covered_classes)
 
     def _trace_row(self, trace: Trace[RuledRow], steps: Sequence[RuleStep]) -> RuleTrace:
         states = trace.path if trace.closing is None else [*trace.path, trace.closing]

@@ -37,8 +37,10 @@ def plan_files(job: SaeJob, workspace: Workspace) -> RunPlan:
 
 def plan_objects(job: SaeJob, model: Any, prompts: Any, answers: Any) -> RunPlan:
     """The plan for a `(model, tokenizer, sae)` and prompts that the caller holds. The job may name the SAE instead."""
-    expected_length = 3 if job.explainer.source is None else 2
-    if not isinstance(model, tuple) or len(model) != expected_length:
+    parts = ["model", "tokenizer"]
+    if job.explainer.source is None:
+        parts.append("sae")
+    if not isinstance(model, tuple) or len(model) != len(parts):
         raise JobError("model: give (model, tokenizer, sae), or (model, tokenizer) with `explainer.source`.")
     net, tokenizer = model[:2]
     prompted = prompting.open_objects(job.model, net, tokenizer, prompts, answers)

@@ -59,6 +59,9 @@ class ImageMedium(ContinuousMedium[Floats]):
         picture = to_picture(image).convert("RGB")
         return self.preprocess(picture).numpy()
 
+    def batch_title(self, x: Tensor) -> str:
+        return f"`model.input_shape` {list(x.shape[1:])}"
+
     def normalized(self, images: Tensor) -> Tensor:
         """From images in [0, 1] to what the network receives."""
         if self.normalize is None:

@@ -120,7 +120,7 @@ def adopt(net: Any, medium: Medium[Any], probe: Tensor, classes: tuple[str, ...]
     if not isinstance(net, nn.Module) or isinstance(net, torch.jit.ScriptModule):
         raise JobError(f"model.source: the model must be a plain torch module, not a {type(net).__name__}.")
     frozen = net.eval().requires_grad_(False).to("cpu", probe.dtype)
-    net, logits, activations = checked(frozen, probe)
+    net, logits, activations = checked(frozen, probe, medium.batch_title(probe))
     n_classes = logits.shape[1]
     if classes and len(classes) != n_classes:
         raise JobError(f"model.classes: {len(classes)} names for {n_classes} outputs.")

@@ -56,6 +56,7 @@ def open_objects(settings: AnyClassifier, user_model: Any, inputs: Any, labels: 
     """Open a model and inputs that the caller holds. The model is copied, and the caller's is left as it is."""
 
     def is_for_table() -> bool:
+        """A plain torch module doesn't say what it takes, so the inputs decide: only a table has two axes."""
         return hasattr(user_model, "predict_proba") or as_array(inputs).ndim == 2
 
     match kind_of(user_model, is_for_table):

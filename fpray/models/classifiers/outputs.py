@@ -75,12 +75,12 @@ class Logarithm(nn.Module):
         return probabilities.clamp_min(torch.finfo(probabilities.dtype).tiny).log()
 
 
-def checked(net: nn.Module, probe: Tensor) -> CheckedNetwork:
+def checked(net: nn.Module, probe: Tensor, probe_title: str) -> CheckedNetwork:
     """Try the network on the batch `probe`, and refuse it unless it gives logits or can be made to."""
-    output, activations = _run_and_count(net, probe)
+    output, activations = _run_and_count(net, probe, probe_title)
     _check_shape(output, len(probe))
 
-    output_alone, _ = _run_and_count(net, probe[:1])
+    output_alone, _ = _run_and_count(net, probe[:1], probe_title)
     if output_alone.shape != output[:1].shape:
         shape = list(output_alone.shape)
         raise JobError(f"model.source: for one input the model returns {shape}. Look for a `squeeze()`.")
@@ -98,7 +98,7 @@ def checked(net: nn.Module, probe: Tensor) -> CheckedNetwork:
     return CheckedNetwork(giving_logits, logits, activations)
 
 
-def _run_and_count(net: nn.Module, probe: Tensor) -> tuple[Any, int]:
+def _run_and_count(net: nn.Module, probe: Tensor, probe_title: str) -> tuple[Any, int]:
     """Whatever the network returns, and how many numbers its layers produce for one input."""
     sizes = [probe.numel()]
 
@@ -111,9 +111,7 @@ def _run_and_count(net: nn.Module, probe: Tensor) -> tuple[Any, int]:
     try:
         output = net(probe.clone())
     except Exception as error:
-        are_images = probe.ndim == 4
-        inputs = f"`model.input_shape` {list(probe.shape[1:])}" if are_images else f"{len(probe)} inputs"
-        raise JobError(f"model.source: on {inputs} the model raised {describe(error)}") from error
+        raise JobError(f"model.source: on {probe_title} the model raised {describe(error)}") from error
     finally:
         for hook in hooks:
             hook.remove()

@@ -19,7 +19,7 @@ def keep(scores: Tensor, live: Tensor, n_features: Tensor, settings: Explaining)
     if settings.max_removed is None:
         return kept
     leaving = live & ~kept
-    return kept | _spared(scores, leaving, live.sum(1), settings.max_removed)
+    return kept | _spared(scores, leaving, live.count_nonzero(1), settings.max_removed)
 
 
 def _by_rule(scores: Tensor, live: Tensor, n_features: Tensor, settings: Explaining) -> Tensor:
