@@ -159,6 +159,7 @@ def trace(
     explainer: str | Mapping[str, Any] | None = None,
     *,
     labels: Any = None,
+    truth: Any = None,
     kind: str = DEFAULT_KIND,
     device: Any = None,
     set: Overrides = None,
@@ -168,10 +169,15 @@ def trace(
 
     `explainer` is a name or a job's `explainer` block. `settings` are a job's other keys, such as
     `seed` and `max_steps`; nested ones go in `set`. The caller's model is left as it is.
+    `truth` has a mask, a list of words or a list of columns for each input, or is a job's `verdict.truth` block.
     """
+    if isinstance(truth, Mapping):
+        set, truth = {**(set or {}), "verdict.truth": truth}, None
     block = {"name": explainer} if isinstance(explainer, str) else explainer
     job = load_for_objects(kind, {"explainer": block, **settings}, set)
     assert isinstance(job, RecursionJob)
+    if truth is not None and not family(job.kind).takes_truth:
+        raise JobError(f"truth: the explanations of a `{job.kind}` job are not held against one. Leave it out.")
     plan = family(job.kind).plan_objects(job, model, inputs, labels)
-    manifest, tables = trace_here(with_stages(job, Experiment(plan), Workspace()), device)
+    manifest, tables = trace_here(with_stages(job, Experiment(plan), Workspace(held_truth=truth)), device)
     return Traced(manifest, tables)

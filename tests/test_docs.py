@@ -22,8 +22,8 @@ PAGES = {path: path.read_text(encoding="utf-8") for path in [ROOT / "README.md",
 TEXT = "\n".join(PAGES.values())
 OF_EVERY_JOB = ["jobs", "clusters"]
 JOBS = {
-    "features": (family("features").job, ["features", "own-model", "certificates"]),
-    "audit": (family("features").staged_jobs["audit"], ["audit", "features", "own-model", "certificates"]),
+    "features": (family("features").job, ["features", "own-model", "certificates", "truth"]),
+    "audit": (family("features").staged_jobs["audit"], ["audit", "features", "own-model", "certificates", "truth"]),
     "prototypes": (family("prototypes").job, ["prototypes", "own-model", "certificates"]),
     "sae": (family("sae").job, ["sae"]),
     "rules": (family("rules").job, ["rules", "own-model", "certificates"]),

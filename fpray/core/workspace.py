@@ -15,6 +15,8 @@ class Workspace:
     folder: Path = field(default_factory=Path.cwd)
     """Where relative paths start."""
     made: dict[Hashable, Any] = field(default_factory=dict)
+    held_truth: Any = None
+    """Each input's truth, where the caller of `trace` holds that. It is too large to be a setting."""
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
         """What `make` gave when this key was first asked for."""

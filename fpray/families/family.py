@@ -48,6 +48,8 @@ class Family:
     """The folders whose stages follow every job, and `trace` too. They are all measurements."""
     model_digests: tuple[str, ...] = ("model",)
     """The digests of a plan that together make `experiments.model_digest`."""
+    takes_truth: bool = False
+    """Its explanations can be held against the `truth` that a caller gives to `trace`."""
 
     def plan_files(self, job: RecursionJob, workspace: Workspace) -> "RunPlan":
         """Open the job's data, build its model, and try them."""

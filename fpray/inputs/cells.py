@@ -11,12 +11,12 @@ MOST_CHARACTERS_IN_MESSAGE = 60
 
 def as_text(cell: Any) -> str | None:
     """Writes a cell as text, and a list or a mapping as JSON. A blank cell gives None."""
+    if hasattr(cell, "tolist"):  # A scalar or an array of NumPy.
+        cell = cell.tolist()
     if isinstance(cell, STRUCTURES):
         return json.dumps(cell, ensure_ascii=False)
     if isinstance(cell, bytes):
         return cell.decode(errors="backslashreplace")
-    if hasattr(cell, "item"):  # A scalar of NumPy.
-        cell = cell.item()
     is_nan = cell != cell  # That is how pandas leaves a blank.
     if cell is None or is_nan:
         return None

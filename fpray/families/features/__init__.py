@@ -6,12 +6,14 @@ from fpray.families.features.audit.settings import AuditJob
 from fpray.families.features.rows import CheckRow, FeatureSample, FeatureStep, FeatureTrace
 from fpray.families.features.settings import ClassifierTrainingJob, FeaturesJob
 from fpray.families.features.verdict.rows import PlaceRow
+from fpray.families.features.verdict.truth.rows import TruthRow
 
 FAMILY = Family(
     package=__name__,
     job=FeaturesJob,
-    rows=(FeatureTrace, FeatureStep, FeatureSample, CheckRow, PlaceRow, *AUDIT_ROWS),
+    rows=(FeatureTrace, FeatureStep, FeatureSample, CheckRow, PlaceRow, TruthRow, *AUDIT_ROWS),
     training_job=ClassifierTrainingJob,
     standing_stages=("verdict",),
     staged_jobs={"audit": AuditJob},
+    takes_truth=True,
 )

@@ -37,9 +37,11 @@ def example(queries: Queries, stored: StoredTrace) -> Iterator[Figure]:
 
 
 def overview(queries: Queries, experiments: Sequence[Record]) -> Iterator[Figure]:
-    """Each experiment's gallery, then any audit, and any checks of the theory."""
+    """Each experiment's gallery, then any truth, any audit, and any checks of the theory."""
     for experiment in experiments:
         yield _gallery(queries, experiment)
+    if queries.query("truth"):
+        yield queries.named("truth", "The explanations against the truth")
     yield from audit_figures(queries, experiments)
     if queries.query("theory"):
         yield queries.named("theory", "Monotonicity and minimality")

@@ -28,12 +28,16 @@ LARGEST_SHARD = 256
 
 def plan_files(job: FeaturesJob, workspace: Workspace) -> RunPlan:
     """The plan for the data and the model that the job names."""
-    return _plan(job, open_files(job.model, job.data, workspace), workspace)
+    return _plan(job, open_files(job.model, job.data, workspace, _truth_column(job)), workspace)
 
 
 def plan_objects(job: FeaturesJob, model: Any, inputs: Any, labels: Any) -> RunPlan:
     """The plan for a model and inputs that the caller holds."""
-    return _plan(job, open_objects(job.model, model, inputs, labels), Workspace())
+    return _plan(job, open_objects(job.model, model, inputs, labels, _truth_column(job)), Workspace())
+
+
+def _truth_column(job: FeaturesJob) -> str | None:
+    return job.verdict.truth.table_column if job.verdict.truth else None
 
 
 def _plan(job: FeaturesJob, opened: Opened, workspace: Workspace) -> RunPlan:

@@ -5,11 +5,11 @@ An `image` is (channels, height, width), as torch has it. `pixels` are (height, 
 
 import io
 from collections.abc import Iterable
-from typing import Any, Literal, cast
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from fpray.core.errors import describe
 from fpray.core.work import Failure
@@ -37,6 +37,17 @@ GREY = 1
 RGB = 3
 RGBA = 4
 
+TURNING_ORIENTATIONS = range(2, 9)
+"""The values of EXIF's tag that rotate or mirror an image."""
+
+
+class StoredFrame(NamedTuple):
+    """What an image's header says of it."""
+
+    size: tuple[int, int]
+    """Height and width, before any rotation."""
+    is_turned: bool = False
+
 
 def decode(stored: StoredImage, shape: Shape | None, fit: Fit) -> Floats | Failure:
     """Gives the image as float32 in [0, 1], of `shape` or else of its own (channels, height, width)."""
@@ -60,6 +71,27 @@ def readable(stored_images: Iterable[StoredImage], shape: Shape | None, fit: Fit
     """Decodes these images, and leaves out those that can't be."""
     results = (decode(stored, shape, fit) for stored in stored_images)
     return [image for image in results if not isinstance(image, Failure)]
+
+
+def stored_frame(stored: StoredImage, shape: Shape | None) -> StoredFrame | None:
+    """Gives the frame of an image that is to be decoded for this `shape`, or None if it can't be read."""
+    if isinstance(stored, Failure):
+        return None
+    try:
+        if not isinstance(stored, bytes):
+            height, width, _ = _channels_last(stored, shape).shape
+            return StoredFrame((height, width))
+        picture = Image.open(io.BytesIO(stored), formats=FORMATS)
+        if picture.width * picture.height > MAX_PIXELS:
+            return None
+        return StoredFrame((picture.height, picture.width), is_turned(picture))
+    except Exception:  # `decode` says why.
+        return None
+
+
+def is_turned(picture: Image.Image) -> bool:
+    """Does its EXIF tag rotate or mirror it?"""
+    return picture.getexif().get(ExifTags.Base.Orientation) in TURNING_ORIENTATIONS
 
 
 def to_picture(image: Floats) -> Image.Image:

@@ -42,11 +42,15 @@ class Expected(NamedTuple):
 class TableSource(Labelled):
     """Records whose input is a row of `values`. The `layout` says what those floats stand for."""
 
-    def __init__(self, records: Records, renamed: Renamed, expected: Expected) -> None:
+    def __init__(self, records: Records, renamed: Renamed, expected: Expected, set_aside: str | None = None) -> None:
+        """A model that doesn't name its columns takes all but the label and the column `set_aside`."""
         header = list(records.types)
         label_column = _label_column(header, renamed, expected)
+        offered = [name for name in header if name != label_column]
+        if set_aside:
+            offered = [name for name in offered if name.lower() != set_aside.lower()]
         # The model's names for its columns may differ in case from the data's.
-        names = tuple(expected.columns or [name for name in header if name != label_column])
+        names = tuple(expected.columns or offered)
         names_in_data = [_same_column(name, header, "data.source: the model's") for name in names]
         listed = {_same_column(name, names, "model.categorical: the") for name in expected.categorical}
         super().__init__(records, label_column, names_in_data, expected.classes or ())
@@ -74,21 +78,21 @@ class TableSource(Labelled):
         return self.values[position]
 
 
-def open_table(data: Data, folder: Path, expected: Expected) -> TableSource:
+def open_table(data: Data, folder: Path, expected: Expected, set_aside: str | None = None) -> TableSource:
     """Opens the table that a job's `data` names. A relative path starts at `folder`."""
     model_columns = expected.columns or ()
     records = open_records(data, folder, [*model_columns, *LABEL_COLUMNS])
-    return TableSource(records, renamed_columns(data, "label"), expected)
+    return TableSource(records, renamed_columns(data, "label"), expected, set_aside)
 
 
-def held_table(rows: Any, labels: Any, expected: Expected) -> TableSource:
+def held_table(rows: Any, labels: Any, expected: Expected, set_aside: str | None = None) -> TableSource:
     """Makes a source of a data frame that the caller holds, or of an array of (rows, columns)."""
     frame = rows if isinstance(rows, pd.DataFrame) else _as_frame(rows, expected.columns)
     frame = frame.rename(columns=str).astype(object)
     frame[HELD_LABELS] = as_labels(labels, len(frame))
     frame = frame.where(frame.notna(), None)
     records = Records(frame.to_dict("records"), types=dict.fromkeys(frame.columns, str))
-    return TableSource(records, {"label": HELD_LABELS}, expected)
+    return TableSource(records, {"label": HELD_LABELS}, expected, set_aside)
 
 
 def _as_frame(rows: Any, names: Sequence[str] | None) -> pd.DataFrame:

@@ -41,18 +41,20 @@ class Opened(NamedTuple):
     """With what the model knows of itself written out."""
 
 
-def open_files(settings: AnyClassifier, data: Data, workspace: Workspace) -> Opened:
-    """Open the model and the data that a job file names."""
+def open_files(settings: AnyClassifier, data: Data, workspace: Workspace, set_aside: str | None = None) -> Opened:
+    """Open the model and the data that a job file names. A table's column `set_aside` is no input by default."""
     match origin_of(settings, workspace.folder):
         case ModelOrigin.FUNCTION:
-            return _open_function(settings, data, workspace)
+            return _open_function(settings, data, workspace, set_aside)
         case ModelOrigin.TRAINED:
             return _open_trained(settings, data, workspace)
         case ModelOrigin.PUBLISHED:
             return _open_published(settings, data, workspace)
 
 
-def open_objects(settings: AnyClassifier, user_model: Any, inputs: Any, labels: Any) -> Opened:
+def open_objects(
+    settings: AnyClassifier, user_model: Any, inputs: Any, labels: Any, set_aside: str | None = None
+) -> Opened:
     """Open a model and inputs that the caller holds. The model is copied, and the caller's is left as it is."""
 
     def is_for_table() -> bool:
@@ -62,7 +64,7 @@ def open_objects(settings: AnyClassifier, user_model: Any, inputs: Any, labels: 
         case ModelKind.TABLE_MODEL:
             from fpray.inputs.table.source import held_table
 
-            return _open_table(copied(user_model), partial(held_table, inputs, labels), settings)
+            return _open_table(copied(user_model), partial(held_table, inputs, labels, set_aside=set_aside), settings)
         case ModelKind.IMAGE_NETWORK:
             images = as_images(inputs)
             with_shape = replace(settings, input_shape=settings.input_shape or images.shape[1:])
@@ -79,7 +81,7 @@ def open_objects(settings: AnyClassifier, user_model: Any, inputs: Any, labels: 
             return _opened(model, held_texts(texts, labels), settings)
 
 
-def _open_function(settings: AnyClassifier, data: Data, workspace: Workspace) -> Opened:
+def _open_function(settings: AnyClassifier, data: Data, workspace: Workspace, set_aside: str | None) -> Opened:
     path, function = locate_function(settings.source, workspace.folder, "model.source")
     user_model, code = workspace.once(settings, lambda: usercode.build(path, function, "model.source"))
 
@@ -91,8 +93,10 @@ def _open_function(settings: AnyClassifier, data: Data, workspace: Workspace) ->
         case ModelKind.TABLE_MODEL:
             from fpray.inputs.table.source import open_table
 
-            read = partial(open_table, data, workspace.folder)
-            return workspace.once((settings, repr(data)), lambda: _open_table(user_model, read, settings, code))
+            read = partial(open_table, data, workspace.folder, set_aside=set_aside)
+            return workspace.once(
+                (settings, repr(data), set_aside), lambda: _open_table(user_model, read, settings, code)
+            )
         case ModelKind.IMAGE_NETWORK:
             adopt = _adopt_network
         case ModelKind.TORCHVISION_PAIR:

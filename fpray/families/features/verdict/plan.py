@@ -10,6 +10,7 @@ from fpray.families.features.tracer import FeatureTracer
 from fpray.families.features.verdict.explained import MASKS_QUERY
 from fpray.families.features.verdict.lift import LiftMeter
 from fpray.families.features.verdict.rows import PlaceRow
+from fpray.families.features.verdict.truth.plan import plan_truth
 from fpray.families.lift import TESTED_FOR_BLINDNESS, DonorRows, measurement, part_of, sample_of
 from fpray.families.plans import Measurement, RunPlan
 from fpray.recursion.rows import LiftRow
@@ -28,6 +29,8 @@ def plan_stages(job: FeaturesJob, plan: RunPlan, experiment_id: str, workspace: 
     stages = []
     if job.verdict.sample:
         stages.append(_lift(job, plan, experiment_id, workspace))
+    if job.verdict.truth or workspace.held_truth is not None:
+        stages.append(plan_truth(job.verdict.truth, plan, experiment_id, workspace))
     return stages
 
 
