@@ -5,12 +5,13 @@ from fpray.families.features.audit.rows import AUDIT_ROWS
 from fpray.families.features.audit.settings import AuditJob
 from fpray.families.features.rows import CheckRow, FeatureSample, FeatureStep, FeatureTrace
 from fpray.families.features.settings import ClassifierTrainingJob, FeaturesJob
+from fpray.families.features.verdict.curve_rows import CurveRow
 from fpray.families.features.verdict.rows import PlaceRow
 
 FAMILY = Family(
     package=__name__,
     job=FeaturesJob,
-    rows=(FeatureTrace, FeatureStep, FeatureSample, CheckRow, PlaceRow, *AUDIT_ROWS),
+    rows=(FeatureTrace, FeatureStep, FeatureSample, CheckRow, PlaceRow, CurveRow, *AUDIT_ROWS),
     training_job=ClassifierTrainingJob,
     standing_stages=("verdict",),
     staged_jobs={"audit": AuditJob},

@@ -7,6 +7,7 @@ from fpray.core.workspace import Workspace
 from fpray.families.features.preflight import first_usable, probe_rows, seconds_per_pass
 from fpray.families.features.settings import FeaturesJob
 from fpray.families.features.tracer import FeatureTracer
+from fpray.families.features.verdict.curve_plan import plan_curves
 from fpray.families.features.verdict.explained import MASKS_QUERY
 from fpray.families.features.verdict.lift import LiftMeter
 from fpray.families.features.verdict.rows import PlaceRow
@@ -28,6 +29,8 @@ def plan_stages(job: FeaturesJob, plan: RunPlan, experiment_id: str, workspace: 
     stages = []
     if job.verdict.sample:
         stages.append(_lift(job, plan, experiment_id, workspace))
+    if job.verdict.curves:
+        stages.append(plan_curves(job, plan, experiment_id, workspace))
     return stages
 
 

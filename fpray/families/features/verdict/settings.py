@@ -8,3 +8,6 @@ from fpray.families.settings import LiftSettings
 @dataclass(frozen=True, kw_only=True)
 class Verdict(LiftSettings):
     """What is measured of the explanations, and on how many inputs."""
+
+    curves: bool = False
+    """Also take the sample's deletion and insertion curves."""

@@ -1,0 +1,1 @@
+../fpray/families/features/verdict/sql/mean-curves.sql
