@@ -9,6 +9,7 @@ import numpy as np
 
 from fpray.core.work import Record
 from fpray.families.features.audit.pictures import audit_figures
+from fpray.families.features.verdict.pictures import verdict_figures
 from fpray.families.pictures import Figure, Frame, Pictures, Piece, Queries, StoredTrace, Strip, Strips
 from fpray.families.picturing import class_name, film, joined, of_experiments, of_inputs
 from fpray.inputs.cutting import IMAGE_FEATURES
@@ -37,9 +38,10 @@ def example(queries: Queries, stored: StoredTrace) -> Iterator[Figure]:
 
 
 def overview(queries: Queries, experiments: Sequence[Record]) -> Iterator[Figure]:
-    """Each experiment's gallery, then any audit, and any checks of the theory."""
+    """Each experiment's gallery, then the verdict's figures, any audit, and any checks of the theory."""
     for experiment in experiments:
         yield _gallery(queries, experiment)
+    yield from verdict_figures(queries, experiments)
     yield from audit_figures(queries, experiments)
     if queries.query("theory"):
         yield queries.named("theory", "Monotonicity and minimality")

@@ -14,7 +14,3 @@ def no_opinion(model, x, target):
 
 def last_first(model, x, target, mask):
     return torch.arange(mask.shape[1]) + 1.0
-
-
-def bright(model, x, target):
-    return x - 0.5
