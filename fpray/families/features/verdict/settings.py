@@ -12,3 +12,5 @@ class Verdict(LiftSettings):
 
     truth: Truth | None = None
     """What the explanations should find, where the user knows it."""
+    curves: bool = False
+    """Also take the sample's deletion and insertion curves."""
