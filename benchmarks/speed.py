@@ -22,6 +22,7 @@ import torch
 
 from fpray.cli.output import write
 from fpray.core.swapping import swapped
+from fpray.families.features.explainers.base import BackgroundKey
 from fpray.job.experiment import plan_run
 from fpray.job.file import load
 from fpray.models.classifiers.classifier import Classifier
@@ -130,7 +131,7 @@ def features(name, count, repeats, title="small CNN", **changes):
     tracer = plan.program.start(plan.program.load("cpu"))
     (system,) = tracer.batches(rows).systems
     seeds = [subject.seed for subject in system.subjects]
-    inputs = system.cut.x, seeds, tracer.explainer.given.backgrounds.get(100)
+    inputs = system.cut.x, seeds, tracer.explainer.given.backgrounds.get(BackgroundKey(100))
 
     library = getattr(import_module("libraries"), name)  # Here, so that a bare process pays for none of them.
     contenders = {

@@ -151,6 +151,7 @@ def trace(
     explainer: str | Mapping[str, Any] | None = None,
     *,
     labels: Any = None,
+    background: Any = None,
     kind: str = DEFAULT_KIND,
     device: Any = None,
     set: Overrides = None,
@@ -159,11 +160,13 @@ def trace(
     """The recursion on a model and inputs in memory, in this process, with no Ray and no files.
 
     `explainer` is a name or a job's `explainer` block. `settings` are a job's other keys, such as
-    `seed` and `max_steps`; nested ones go in `set`. The caller's model is left as it is.
+    `seed` and `max_steps`; nested ones go in `set`. `background` is like `inputs`, and stands for
+    `data.background`. The caller's model is left as it is.
     """
     block = {"name": explainer} if isinstance(explainer, str) else explainer
-    job = load_for_objects(kind, {"explainer": block, **settings}, set)
+    held = {} if background is None else {"background": background}
+    job = load_for_objects(kind, {"explainer": block, **settings}, set, held)
     assert isinstance(job, RecursionJob)
-    plan = family(job.kind).plan_objects(job, model, inputs, labels)
+    plan = family(job.kind).plan_objects(job, model, inputs, labels, **held)
     manifest, tables = trace_here(Experiment(plan), device)
     return Traced(manifest, tables)

@@ -51,11 +51,11 @@ class Family:
         """Open the job's data, build its model, and try them."""
         return self._module("plan").plan_files(job, workspace)
 
-    def plan_objects(self, job: RecursionJob, model: Any, inputs: Any, labels: Any) -> "RunPlan":
-        """The plan for a model and inputs that the caller holds."""
+    def plan_objects(self, job: RecursionJob, model: Any, inputs: Any, labels: Any, **held: Any) -> "RunPlan":
+        """The plan for a model and inputs that the caller holds. `held` stands for keys of the job's `data`."""
         if block := self._stage_block(job):
             raise JobError(f"{block}: `trace` runs the recursion alone. Use `fpray.run`, which takes this block.")
-        return self._module("plan").plan_objects(job, model, inputs, labels)
+        return self._module("plan").plan_objects(job, model, inputs, labels, **held)
 
     def plan_stages(
         self, job: RecursionJob, plan: "RunPlan", experiment_id: str, workspace: Workspace

@@ -25,8 +25,13 @@ KEPT_INPUTS = 100
 class Planner:
     """Makes one experiment's plan. Whatever is fetched through it becomes part of the experiment's id."""
 
-    def __init__(self, source: Source, limit: int | None, seed: int, workspace: Workspace) -> None:
+    def __init__(
+        self, source: Source, limit: int | None, seed: int, workspace: Workspace, background: Source | None = None
+    ) -> None:
         self.source = source
+        self.given_background = background
+        self.background = source if background is None else background
+        """What `draw` draws from."""
         self.seed = seed
         self.workspace = workspace
         self.ids = range(len(source))[:limit]
@@ -67,9 +72,9 @@ class Planner:
         return fetched.value
 
     def draw(self, count: int, purpose: str) -> list[Any]:
-        """A seeded sample of stored inputs. It is of the whole source, so that no `limit` changes an input's trace."""
-        ids = sample_ids(len(self.source), count, self.seed, purpose)
-        rows = list(self.source.scan(ids))
+        """A seeded sample of stored inputs, of the whole background, so that no `limit` changes an input's trace."""
+        ids = sample_ids(len(self.background), count, self.seed, purpose)
+        rows = list(self.background.scan(ids))
         digest_name = f"data for the {purpose}"
         self.digests[digest_name] = self.digests.get(digest_name, "") + survey(rows).digest
         return [row.input for row in rows]
@@ -111,4 +116,5 @@ class Planner:
             classes=classes,
             probe=probe,
             seconds=seconds,
+            background=self.given_background,
         )

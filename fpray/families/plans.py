@@ -55,6 +55,8 @@ class RunPlan(Plan):
     """Some outputs of the model. A hash can't see all that a model reads, and these show that it changed."""
     seconds: float | None = None
     """About how long one core of this machine would take, where the pre-flight can tell."""
+    background: Source | None = None
+    """The data to hold the inputs against, if the user gave any. Only what `Planner.draw` took of it is in the id."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,6 +96,7 @@ class LaterStage(RunPlan):
             n_inputs=plan.n_inputs,
             digests=plan.digests,
             probe=plan.probe,
+            background=plan.background,
             settings=settings,
             program=program,
             shard_size=shard_size,

@@ -20,6 +20,8 @@ class Cut:
     """(batch, *places): each place's feature, whatever the channel."""
     n_features: Tensor
     """(batch,): superpixels and words differ in number. Masks and scores are padded to the widest."""
+    contrasted: Tensor | None = None
+    """(batch,): the class that each baseline was chosen to stand against, where it depends on one."""
 
     @classmethod
     def of(cls, x: Tensor, baseline: Tensor, segments: Tensor) -> Self:
@@ -36,7 +38,8 @@ class Cut:
                 return tensor[:1].expand(len(n_features), *tensor.shape[1:])
             return tensor[rows]
 
-        return type(self)(select(self.x), select(self.baseline), select(self.segments), n_features)
+        contrasted = None if self.contrasted is None else self.contrasted[rows]
+        return type(self)(select(self.x), select(self.baseline), select(self.segments), n_features, contrasted)
 
     @cached_property
     def width(self) -> int:
@@ -73,7 +76,8 @@ class Cut:
 
     def live(self) -> Tensor:
         """The features that differ from the baseline: the first mask."""
-        return self.pool(self.x != self.baseline) > 0
+        are_both_gaps = self.x.isnan() & self.baseline.isnan()
+        return self.pool((self.x != self.baseline) & ~are_both_gaps) > 0
 
     def sizes(self) -> Tensor:
         """How many places each feature has."""

@@ -5,7 +5,8 @@ from enum import Enum, auto
 from typing import Literal
 
 Features = Literal["pixels", "patches", "superpixels", "words", "columns"]
-Baseline = Literal["zero", "mean", "blur", "mask", "median"] | float
+Baseline = Literal["zero", "mean", "blur", "contrast", "mask", "median"] | float | dict[str, object]
+"""A number is a pixel value. A mapping is a row of a table, by column name."""
 
 IMAGE_FEATURES: tuple[Features, ...] = ("pixels", "patches", "superpixels")
 TEXT_FEATURES: tuple[Features, ...] = ("words",)

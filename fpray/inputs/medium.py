@@ -17,7 +17,7 @@ from fpray.inputs.cutting import Baseline, Cutting, Features, Grain
 Decoded = TypeVar("Decoded")
 """One input after decoding, and before it is cut: an array of pixels, a text's tokens, or a row's values."""
 Draw = Callable[[int, str], list[Any]]
-"""From a count and a purpose, to a seeded sample of the source's stored inputs."""
+"""From a count and a purpose, to a seeded sample of the background's stored inputs."""
 
 
 class Description(NamedTuple):
@@ -46,6 +46,13 @@ class Room(NamedTuple):
     high: Tensor
 
 
+class OtherBaseline(NamedTuple):
+    """A baseline that is given as a value, and not by name."""
+
+    its_type: type
+    title: str
+
+
 class Medium(ABC, Generic[Decoded]):
     """How one model's inputs reach it, and how parts of them are taken away."""
 
@@ -55,7 +62,7 @@ class Medium(ABC, Generic[Decoded]):
     """The ways to cut them. The first is the default."""
     baselines: ClassVar[tuple[Baseline, ...]]
     """What can stand in for a removed feature. The first is the default."""
-    takes_number_as_baseline: ClassVar[bool] = False
+    other_baseline: ClassVar[OtherBaseline | None] = None
     described_by: ClassVar[tuple[str, ...]]
     """The fields of `Description` that `describe` can fill in."""
     pictured: ClassVar[bool] = False
@@ -86,11 +93,12 @@ class Medium(ABC, Generic[Decoded]):
             raise JobError(f"explainer.features: for {self.title}, choose from: {', '.join(self.features)}.")
 
         baseline = self.baselines[0] if cutting.baseline is None else cutting.baseline
-        is_usable_number = isinstance(baseline, float) and self.takes_number_as_baseline
-        if baseline not in self.baselines and not is_usable_number:
+        other = self.other_baseline
+        is_usable_value = other is not None and isinstance(baseline, other.its_type)
+        if baseline not in self.baselines and not is_usable_value:
             choices = [str(choice) for choice in self.baselines]
-            if self.takes_number_as_baseline:
-                choices.append("a number")
+            if other:
+                choices.append(other.title)
             raise JobError(f"explainer.baseline: for {self.title}, choose from: {', '.join(choices)}.")
         return replace(cutting, features=features, baseline=baseline)
 

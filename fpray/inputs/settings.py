@@ -1,6 +1,8 @@
 """What a job says of its data, and where on this machine that is. Nothing here reads the data."""
 
 import glob
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -11,6 +13,8 @@ from fpray.core.uris import is_uri
 
 NAMED_DATA_SETS = {"mnist": "MNIST", "fashion-mnist": "FashionMNIST", "cifar10": "CIFAR10"}
 """The data sets that a job may ask for by name, with their classes in torchvision."""
+BACKGROUND_SPLIT = "train"
+"""The part that is read of background data that has several."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +29,32 @@ class Data(Settings):
     """Use only the first so many inputs."""
     columns: dict[str, str] | None = setting(None, identity=False)
     """Where a table's columns have other names than ours: `{image: img, label: fine_label}`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataWithBackground(Data):
+    """The `data` block of a job that holds its inputs against others."""
+
+    background: str | None = setting(None, identity=False, min_length=1)
+    """A source like `source`, of those others. By default they are drawn from `source` itself."""
+
+    @property
+    def of_background(self) -> Data | None:
+        """The block that reads the background as a source, which needs no labels."""
+        if self.background is None:
+            return None
+        renamed = {role: name for role, name in (self.columns or {}).items() if role != "label"}
+        return Data(source=self.background, columns=renamed or None)
+
+
+@contextmanager
+def reading_background() -> Iterator[None]:
+    """Makes the readers' complaints name `data.background`."""
+    try:
+        yield
+    except JobError as error:
+        complaint = str(error).removeprefix("data.source: ")
+        raise JobError(f"data.background: {complaint}") from error.__cause__
 
 
 def locate_data(source: str, folder: Path, key: str = "data.source") -> list[Path]:

@@ -1,6 +1,6 @@
 """From a job file and `--set` to validated settings, one for each experiment."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
@@ -16,7 +16,7 @@ from fpray.job.sweep import expand
 from fpray.job.validate import validate
 
 JobLike = str | PathLike[str] | Mapping[str, Any]
-KEYS_OF_PATHS = (".source", "training.test")
+KEYS_OF_PATHS = (".source", "data.background", "training.test")
 
 
 @dataclass(frozen=True)
@@ -63,11 +63,13 @@ def load(
     return JobFile(title, folder, points)
 
 
-def load_for_objects(kind: str, keys: Mapping[str, Any], overrides: Mapping[str, Any] | None) -> Job:
-    """The one point of a job whose model and data are in the caller's hands."""
+def load_for_objects(
+    kind: str, keys: Mapping[str, Any], overrides: Mapping[str, Any] | None, held: Iterable[str] = ()
+) -> Job:
+    """The one point of a job whose model and data are in the caller's hands, as are the keys of `data` in `held`."""
     in_memory = {"source": "memory"}
     written = plain({"kind": kind, "data": in_memory, "model": in_memory, **keys})
-    points = expand(written, plain(overrides or {}))
+    points = expand(written, plain(overrides or {}) | {f"data.{key}": "memory" for key in held})
     if len(points) > 1:
         raise JobError("sweep: `trace` runs one experiment. Call it in a loop, or use `run`.")
     return validate(points[0], training=False)

@@ -46,6 +46,7 @@ def plain(value: Any) -> Any:
         n_values += 1
         if n_values > MAX_VALUES or depth > MAX_DEPTH:
             raise JobError(f"a job holds at most {MAX_VALUES:,} values, nested at most {MAX_DEPTH} deep.")
+        item = _row_as_mapping(item)
         if isinstance(item, Mapping):
             return {str(key): copy(inner, depth + 1) for key, inner in item.items()}
         if isinstance(item, list | tuple | range):
@@ -53,6 +54,17 @@ def plain(value: Any) -> Any:
         return json.loads(json.dumps(item, default=_numbers_or_text))
 
     return copy(value, 0)
+
+
+def _row_as_mapping(item: Any) -> Any:
+    """A row of pandas, or a frame of one row, gives its values by column name. Anything else stays as it is."""
+    if not hasattr(item, "iloc"):
+        return item
+    if item.ndim == 2 and len(item) == 1:
+        return item.to_dict("records")[0]
+    if item.ndim == 1 and item.index.inferred_type == "string":
+        return item.to_dict()
+    return item
 
 
 def _numbers_or_text(item: Any) -> Any:

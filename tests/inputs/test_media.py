@@ -215,7 +215,7 @@ GREEN_ROW = SOURCE.values[2]
 
 
 def test_a_removed_column_gets_its_median_or_its_most_common_category():
-    cut = cut_of(TABLE, list(SOURCE.values))
+    cut = cut_of(TABLE, list(SOURCE.values), baseline="median")
     nothing = np.zeros(3, bool)
     removed = cut[2:3].support(torch.from_numpy(nothing)[None])
     typical = {"mass": 3, "legs": 2, "colour": "red"}
@@ -257,7 +257,7 @@ def test_any_two_categories_are_one_apart():
 
 def test_text_and_tables_have_one_way_to_be_cut(text):
     assert text.with_defaults(Cutting(), Grain.COARSE) == Cutting(features="words", baseline="mask")
-    assert TABLE.with_defaults(Cutting(), Grain.COARSE) == Cutting(features="columns", baseline="median")
+    assert TABLE.with_defaults(Cutting(), Grain.COARSE) == Cutting(features="columns", baseline="contrast")
 
 
 @pytest.mark.parametrize(
@@ -268,7 +268,8 @@ def test_text_and_tables_have_one_way_to_be_cut(text):
         ("text", {"features": "pixels"}, "explainer.features: for text, choose from: words."),
         ("text", {"baseline": 0.5}, "explainer.baseline: for text, choose from: mask, zero."),
         ("table", {"features": "words"}, "explainer.features: for tables, choose from: columns."),
-        ("table", {"baseline": 0.0}, "explainer.baseline: for tables, choose from: median."),
+        ("table", {"baseline": 0.0}, "explainer.baseline: for tables, choose from: contrast, median, a row as"),
+        ("image", {"baseline": {"x": 1}}, "explainer.baseline: for images, choose from: zero, mean, blur, a number."),
     ],
 )
 def test_a_setting_of_another_medium_is_refused(text, name, settings, message):

@@ -24,7 +24,7 @@ from fpray.job.file import load
         ("explainer.samples=5", "explainer.samples: lrp has no such setting; it belongs to lime and shap"),
         ("explainer.share=0.5", "`share` has an effect only with `keep: mass`"),
         ("explainer.keep=top", "explainer.keep: \"top\" should be 'positive', 'above-mean' or 'mass'"),
-        ("explainer.baseline=grey", "'mask' or 'median' or a valid number"),
+        ("explainer.baseline=grey", "'mask' or 'median' or a valid number or an object"),
         ("explainer.baseline=128", "from 0 (black) to 1 (white)"),
         ("explainer.epsilon=.nan", "explainer.epsilon: NaN should be"),
         ("data.limit=true", "data.limit: true should be a valid integer"),

@@ -15,6 +15,8 @@ RELEASED = Path(__file__).with_name("0.2.0")
 RUNS = ["images", "table", "audit", "prototypes", "sae", "rules", "rationales"]
 OPENED_ONLY = ["text"]
 """The id of a classifier of transformers covers the folder that it was loaded from, so its run can't move."""
+AS_RELEASED = {"table": {"explainer.baseline": "median"}}
+"""The keys that bring back a default which has changed since."""
 
 
 @pytest.fixture
@@ -51,21 +53,30 @@ def test_a_run_opens_whole(name):
 @pytest.mark.parametrize("name", RUNS)
 def test_a_job_still_has_the_ids_of_its_run(name):
     stored = json.loads((RELEASED / "runs" / name / "run.json").read_text())["experiments"]
-    planned = fpray.check(RELEASED / "jobs" / f"{name}.yaml")
+    planned = fpray.check(RELEASED / "jobs" / f"{name}.yaml", set=AS_RELEASED.get(name))
     assert [row["experiment"] for row in planned] == list(stored)
 
 
 @pytest.mark.parametrize("name", RUNS)
 def test_a_run_verifies_and_resumes_to_the_same_answers(ray_cluster, copy, name):
     folder, job = copy / "runs" / name, copy / "jobs" / f"{name}.yaml"
-    verified = fpray.verify(folder, job=job, quiet=True)
+    verified = fpray.verify(folder, job=job, set=AS_RELEASED.get(name), quiet=True)
     assert verified.passed and all(row["traces"] for row in verified.checked)
 
     lost = max((folder / "steps").iterdir())
     lost.unlink()
-    resumed = fpray.run(job, folder, quiet=True)
+    resumed = fpray.run(job, folder, set=AS_RELEASED.get(name), quiet=True)
     assert not lost.exists()
     assert_answers_as_released(resumed, name)
+
+
+def test_a_table_run_names_the_key_that_brings_its_baseline_back(copy):
+    folder, job = copy / "runs" / "table", copy / "jobs" / "table.yaml"
+    change = 'explainer.baseline was "median" and is "contrast"'
+    with pytest.raises(fpray.JobError, match=change):
+        fpray.run(job, folder, quiet=True)
+    with pytest.raises(fpray.JobError, match=change):
+        fpray.verify(folder, job=job, quiet=True)
 
 
 @pytest.mark.parametrize("name", ["classifier", "prototypes", "sae"])

@@ -3,13 +3,13 @@
 from fpray.families.family import Family
 from fpray.families.features.audit.rows import AUDIT_ROWS
 from fpray.families.features.audit.settings import AuditJob
-from fpray.families.features.rows import CheckRow, FeatureSample, FeatureStep, FeatureTrace
+from fpray.families.features.rows import CheckRow, ContrastRow, FeatureSample, FeatureStep, FeatureTrace
 from fpray.families.features.settings import ClassifierTrainingJob, FeaturesJob
 
 FAMILY = Family(
     package=__name__,
     job=FeaturesJob,
-    rows=(FeatureTrace, FeatureStep, FeatureSample, CheckRow, *AUDIT_ROWS),
+    rows=(FeatureTrace, FeatureStep, FeatureSample, ContrastRow, CheckRow, *AUDIT_ROWS),
     training_job=ClassifierTrainingJob,
     staged_jobs={"audit": AuditJob},
 )

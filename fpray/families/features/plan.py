@@ -10,9 +10,10 @@ from fpray.core.rows import Table
 from fpray.core.work import Program
 from fpray.core.workspace import Workspace
 from fpray.families.features.explainers.registry import with_defaults
-from fpray.families.features.explainers.settings import Custom, Explaining, Shap
+from fpray.families.features.explainers.settings import Custom, Explaining
 from fpray.families.features.preflight import preflight, probe_rows
-from fpray.families.features.rows import CheckRow, FeatureSample, FeatureStep, FeatureTrace
+from fpray.families.features.references import draw_references
+from fpray.families.features.rows import CheckRow, ContrastRow, FeatureSample, FeatureStep, FeatureTrace
 from fpray.families.features.settings import FeaturesJob
 from fpray.families.features.tracer import FeatureTracer
 from fpray.families.planning import Planner
@@ -31,9 +32,11 @@ def plan_files(job: FeaturesJob, workspace: Workspace) -> RunPlan:
     return _plan(job, open_files(job.model, job.data, workspace), workspace)
 
 
-def plan_objects(job: FeaturesJob, model: Any, inputs: Any, labels: Any) -> RunPlan:
+def plan_objects(job: FeaturesJob, model: Any, inputs: Any, labels: Any, background: Any = None) -> RunPlan:
     """The plan for a model and inputs that the caller holds."""
-    return _plan(job, open_objects(job.model, model, inputs, labels), Workspace())
+    if job.data.background and background is None:
+        raise JobError("data.background: `trace` reads no files. Give the data itself, as `background=`.")
+    return _plan(job, open_objects(job.model, model, inputs, labels, background), Workspace())
 
 
 def _plan(job: FeaturesJob, opened: Opened, workspace: Workspace) -> RunPlan:
@@ -45,43 +48,39 @@ def _plan(job: FeaturesJob, opened: Opened, workspace: Workspace) -> RunPlan:
     explainer = with_defaults(job.explainer, model, some_inputs)
     job = replace(job, model=opened.settings, explainer=explainer)
 
-    planner = Planner(opened.source, job.data.limit, job.seed, workspace)
+    planner = Planner(opened.source, job.data.limit, job.seed, workspace, opened.background)
     planner.match_labels(model.n_classes, model.classes, model.aliases)
     properties = planner.fetch_properties(job.properties, model.n_classes)
+    references = draw_references(explainer, model, planner)
     start = partial(
         FeatureTracer,
         job=job,
         properties=properties,
-        backgrounds=_draw_backgrounds(explainer, model.medium, planner),
+        contrast=references.contrast,
+        backgrounds=references.backgrounds,
         functions=_fetch_functions(explainer, planner),
-        cutting=model.medium.fitted(explainer.cutting, planner.draw),
+        cutting=references.cutting,
         kept_ids=planner.kept_ids(),
         controlled_ids=planner.controlled_ids(),
     )
 
     cost = preflight(start(model), planner.labelled_source, len(planner.ids))
     affordable_inputs = ACTIVATIONS_PER_SHARD // (model.activations * cost.passes_per_explanation)
+    tables = _tables(model.medium, properties)
+    if references.contrast:
+        tables.append(Table(ContrastRow))
     return planner.finish(
         job,
         Program(model_key=model.digest, load=model.to, start=start),
         title=explainer.title,
         shard_size=max(1, min(LARGEST_SHARD, affordable_inputs)),
-        tables=_tables(model.medium, properties),
+        tables=tables,
+        own_rows=references.contrast.rows if references.contrast else (),
         dtype=model.dtype_name,
         classes=model.classes,
         probe=model.probe,
         seconds=cost.seconds,
     )
-
-
-def _draw_backgrounds(explainer: Explaining, medium: Medium[Any], planner: Planner) -> dict[int, list[Any]]:
-    backgrounds = {}
-    for part in explainer.parts:
-        if isinstance(part, Shap) and part.needs_background(explainer.features):
-            backgrounds[part.background] = medium.decodable(planner.draw(part.background, "background"))
-            if not backgrounds[part.background]:
-                raise JobError("data.source: none of the inputs drawn for the explainer's background can be read.")
-    return backgrounds
 
 
 def _fetch_functions(explainer: Explaining, planner: Planner) -> dict[str, Callable[..., Any]]:

@@ -63,6 +63,20 @@ class FeatureSample(SampleRow):
 
 
 @dataclass(kw_only=True)
+class ContrastRow(Row):
+    """Under `baseline: contrast`, the row that stands in for removed columns in the inputs of one class."""
+
+    table = "contrasts"
+
+    prediction: int
+    """The class that the model predicts for those inputs."""
+    baseline: list[str]
+    """Each column with its value."""
+    baseline_prediction: int
+    """The class that the model predicts for the baseline itself."""
+
+
+@dataclass(kw_only=True)
 class CheckRow(Row):
     """What Theorems 1 and 2 assume and claim, tried on one input."""
 

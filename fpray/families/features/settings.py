@@ -9,7 +9,7 @@ from fpray.families.features.explainers.settings import Intersection, Single, Un
 from fpray.families.features.properties import Robust, Stable
 from fpray.families.settings import Job, RecursionJob
 from fpray.inputs.image.settings import Normalize
-from fpray.inputs.settings import locate_data
+from fpray.inputs.settings import DataWithBackground, locate_data
 from fpray.models.classifiers.settings import AnyClassifier
 from fpray.models.training.settings import NewImageModel, Training
 from fpray.recursion.properties import OfClassifiers, SamePrediction, check_distinct
@@ -24,6 +24,7 @@ VGG16_SHAPES = ((3, 32, 32), (3, 224, 224))
 class FeaturesJob(RecursionJob):
     """A job of `kind: features`."""
 
+    data: DataWithBackground
     model: AnyClassifier
     explainer: Single | Intersection | Union = setting(discriminator="name")
     properties: tuple[OfClassifiers | Robust | Stable, ...] = setting((SamePrediction(),), identity="if changed")
@@ -45,6 +46,8 @@ class FeaturesJob(RecursionJob):
 
     def locate(self, folder: Path) -> None:
         locate_data(self.data.source, folder)
+        if self.data.background:
+            locate_data(self.data.background, folder, "data.background")
         self.model.locate(folder)
 
 

@@ -11,8 +11,9 @@ from fpray.core.seeds import input_seed
 from fpray.core.work import Failure, InputRow
 from fpray.families.features import controls
 from fpray.families.features.checks import run_checks
+from fpray.families.features.contrast import Contrast
 from fpray.families.features.controls import RealTraces
-from fpray.families.features.explainers.base import Explainer, Given
+from fpray.families.features.explainers.base import BackgroundKey, Explainer, Given
 from fpray.families.features.explainers.registry import build
 from fpray.families.features.explainers.settings import Explaining
 from fpray.families.features.observer import Observer, trace_row
@@ -42,8 +43,10 @@ class FeatureTracer:
     job: FeaturesJob
     cutting: Cutting
     properties: Sequence[Property[FeatureStep]]
-    backgrounds: Mapping[int, Sequence[Any]]
-    """Decoded samples of the data, by the size that an explainer asked for."""
+    contrast: Contrast | None
+    """For `baseline: contrast`, whose rows replace the cutting's baseline."""
+    backgrounds: Mapping[BackgroundKey, Sequence[Any]]
+    """The decoded samples of the background data that the explainers ask for."""
     functions: Mapping[str, Callable[..., Any]]
     """The user's own explainers, by their source."""
     kept_ids: Collection[int]
@@ -58,7 +61,7 @@ class FeatureTracer:
         return self._explainer_of(controls.untrained(self.model, self.job.seed))
 
     def _explainer_of(self, model: Classifier) -> Explainer[Explaining]:
-        backgrounds = {size: model.cut(inputs, self.cutting).x for size, inputs in self.backgrounds.items()}
+        backgrounds = {key: model.cut(inputs, self.cutting).x for key, inputs in self.backgrounds.items()}
         return build(model, self.job.explainer, Given(backgrounds, self.functions))
 
     def __call__(self, shard: Sequence[InputRow]) -> list[Row]:
@@ -94,7 +97,10 @@ class FeatureTracer:
         """The system that explains each input's prediction, and whether each has finite logits to predict from."""
         cut = self.model.cut([subject.decoded for subject in subjects], self.cutting)
         logits = self.model.logits(cut.x)
-        return Masking(self.explainer, subjects, cut, logits.argmax(1)), logits.isfinite().all(1).tolist()
+        predictions = logits.argmax(1)
+        if self.contrast:
+            cut = self.contrast.applied(cut, predictions)
+        return Masking(self.explainer, subjects, cut, predictions), logits.isfinite().all(1).tolist()
 
     def _trace(self, system: Masking) -> Iterator[Row]:
         traces = recurse(system, system.first_masks(), self.job.max_steps)

@@ -17,7 +17,7 @@ from fpray.inputs.cutting import IMAGE_FEATURES, Cutting, Features, Grain
 from fpray.inputs.image.decoding import Fit, Floats, Shape, decode, to_picture, to_png
 from fpray.inputs.image.patches import patch_numbers
 from fpray.inputs.image.settings import Normalize
-from fpray.inputs.medium import ContinuousMedium, Description, Draw, Room, Snapshot
+from fpray.inputs.medium import ContinuousMedium, Description, Draw, OtherBaseline, Room, Snapshot
 
 LARGEST_SMALL_SIDE = 64
 """Up to this many pixels a side, lime's own segmentation finds just a handful of features."""
@@ -42,7 +42,7 @@ class ImageMedium(ContinuousMedium[Floats]):
     title = "images"
     features = IMAGE_FEATURES
     baselines = ("zero", "mean", "blur")
-    takes_number_as_baseline = True
+    other_baseline = OtherBaseline(float, "a number")
     described_by = ("segments",)
     pictured = True
 

@@ -80,6 +80,26 @@ def written_column(cells: pd.Series, fitted_categories: Sequence[str], semicolon
     return typed_column(present.reindex(cells.index), fitted_categories)
 
 
+def coded_alike(column: Column, background: Column, name: str) -> tuple[Column, Column]:
+    """A column of the data and the same of the background, with one kind, and one number for each category."""
+    if column.kind == background.kind == "text":
+        texts = tuple(sorted({*(column.texts or ()), *(background.texts or ())}))
+        return _recoded(column, texts), _recoded(background, texts)
+    if column.kind == background.kind:
+        return column, background
+    if {column.kind, background.kind} == {"int", "float"}:
+        return column._replace(kind="float"), background._replace(kind="float")
+    raise JobError(
+        f"data.background: the column `{name}` holds {background.kind} values, and in the data {column.kind} values."
+    )
+
+
+def _recoded(column: Column, texts: tuple[str, ...]) -> Column:
+    code_of_text = {text: code for code, text in enumerate(texts)}
+    new_codes = {float(code): code_of_text[text] for code, text in enumerate(column.texts or ())}
+    return Column(pd.Series(column.values).map(new_codes).to_numpy(float), "text", texts)
+
+
 def _parsed(texts: pd.Series, semicolons: bool, is_listed: bool) -> pd.Series | None:
     """The booleans or the numbers that the texts spell, or None if they are categories."""
     lower_case = texts.str.lower()

@@ -1,7 +1,7 @@
-"""Rows of a table, as named columns. A removed column gets its median, or its most common category."""
+"""Rows of a table, as named columns. A removed column gets its value in a baseline row."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import compress
 
 import numpy as np
@@ -11,8 +11,9 @@ from torch import Tensor
 from fpray.core.rows import Mask
 from fpray.core.work import Failure, Record
 from fpray.inputs.cut import Cut
-from fpray.inputs.cutting import TABLE_FEATURES, Cutting
-from fpray.inputs.medium import ContinuousMedium, Description, Room
+from fpray.inputs.cutting import TABLE_FEATURES, Cutting, Grain
+from fpray.inputs.medium import ContinuousMedium, Description, OtherBaseline, Room
+from fpray.inputs.table.baseline_row import NumberedCategories, baseline_row
 from fpray.inputs.table.columns import Values
 from fpray.inputs.table.layout import Layout
 
@@ -26,10 +27,12 @@ class TableMedium(ContinuousMedium[Values]):
     layout: Layout
     gapless: tuple[int, ...] = ()
     """The columns in which the model takes no missing value."""
+    numbered_categories: NumberedCategories = field(default_factory=dict)
 
     title = "tables"
     features = TABLE_FEATURES
-    baselines = ("median",)
+    baselines = ("contrast", "median")
+    other_baseline = OtherBaseline(dict, "a row as `{column: value, ...}`")
     described_by = ("features",)
 
     @property
@@ -48,14 +51,30 @@ class TableMedium(ContinuousMedium[Values]):
         """From (rows, columns) to what the network receives."""
         return torch.from_numpy(rows)[:, None].to(device, dtype)
 
+    def with_defaults(self, cutting: Cutting, grain: Grain) -> Cutting:
+        cutting = super().with_defaults(cutting, grain)
+        if isinstance(cutting.baseline, dict):  # So that 1 and 1.0 give one id.
+            return replace(cutting, baseline=self.layout.record(self.baseline_of(cutting)))
+        return cutting
+
+    def baseline_of(self, cutting: Cutting) -> Values:
+        """The user's row, or else the median. Under `contrast`, whoever knows the predictions has to replace that."""
+        if isinstance(cutting.baseline, Mapping):
+            return baseline_row(cutting.baseline, self.layout, self.numbered_categories)
+        return self.layout.typical
+
     def cut(self, inputs: Sequence[Values], cutting: Cutting, device: str, dtype: torch.dtype) -> Cut:
         x = self.batch(np.stack(inputs), device, dtype)
-        baseline = x.new_tensor(self.layout.typical).expand_as(x)
+        baseline = x.new_tensor(self.baseline_of(cutting)).expand_as(x)
         segments = torch.arange(len(self.layout.names), device=x.device).expand(len(x), -1)
         return Cut.of(x, baseline, segments)
 
     def natural(self, decoded: Values, x: Tensor, mask: Mask) -> Record:
-        return self.layout.record(np.where(mask, decoded, self.layout.typical))
+        received = x[0].cpu().numpy()
+        # The network's dtype may have rounded what it receives. The median is known to the last digit.
+        is_median = received == self.layout.typical.astype(received.dtype)
+        stand_ins = np.where(is_median, self.layout.typical, received)
+        return self.layout.record(np.where(mask, decoded, stand_ins))
 
     def describe(self, decoded: Values, cutting: Cutting, segments: Tensor) -> Description:
         return Description(features=self.layout.phrases(decoded))

@@ -1,8 +1,8 @@
 """Named columns as one array of floats, with all that is needed to hand them to a model as they were."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,16 +14,20 @@ from fpray.core.work import Record
 from fpray.inputs.cells import as_plain_text
 from fpray.inputs.files.records import Records, open_records
 from fpray.inputs.labelled import LABEL_COLUMNS, Labelled
-from fpray.inputs.memory import as_array, as_labels
+from fpray.inputs.memory import InMemory, as_array, as_labels
 from fpray.inputs.roles import Renamed, find_column, renamed_columns
-from fpray.inputs.settings import Data
-from fpray.inputs.table.columns import Column, Values, typed_column, written_column
+from fpray.inputs.settings import BACKGROUND_SPLIT, Data, reading_background
+from fpray.inputs.table.columns import Column, Values, coded_alike, typed_column, written_column
 from fpray.inputs.table.layout import Layout
 
 HASHED_GAP = -np.pi
 """What a missing value is hashed as, since NaN has many patterns of bits. Experiments' ids depend on it."""
 HELD_LABELS = " label"
 """The column that a caller's labels are put in. The space keeps it apart from the caller's own columns."""
+
+
+ReadBackground = Callable[[Sequence[str]], Records]
+"""From the names of the model's columns to the records of a background."""
 
 
 class Expected(NamedTuple):
@@ -40,9 +44,14 @@ class Expected(NamedTuple):
 
 
 class TableSource(Labelled):
-    """Records whose input is a row of `values`. The `layout` says what those floats stand for."""
+    """Records whose input is a row of `values`. The `layout` says what those floats stand for.
 
-    def __init__(self, records: Records, renamed: Renamed, expected: Expected) -> None:
+    With a background, the layout has the categories of both, and the background's typical values and spreads.
+    """
+
+    def __init__(
+        self, records: Records, renamed: Renamed, expected: Expected, read_background: ReadBackground | None = None
+    ) -> None:
         header = list(records.types)
         label_column = _label_column(header, renamed, expected)
         # The model's names for its columns may differ in case from the data's.
@@ -51,44 +60,80 @@ class TableSource(Labelled):
         listed = {_same_column(name, names, "model.categorical: the") for name in expected.categorical}
         super().__init__(records, label_column, names_in_data, expected.classes or ())
 
-        rows = records.read(range(len(records)))
-        columns = []
-        for name, name_in_data in zip(names, names_in_data, strict=True):
-            cells = pd.Series([row.get(name_in_data) for row in rows], name=name_in_data, dtype=object)
+        def column_of(its_records: Records, name: str, cells: pd.Series) -> Column:
             fitted_categories = expected.categories.get(name, ())
-            if records.as_written:
-                column = written_column(_as_texts(cells), fitted_categories, records.semicolons, name in listed)
+            if its_records.as_written:
+                return written_column(_as_texts(cells), fitted_categories, its_records.semicolons, name in listed)
+            return typed_column(cells, fitted_categories)
+
+        others: dict[str, Column] = {}
+        if read_background:
+            with reading_background():
+                background = read_background(names)
+                others = {name: column_of(background, name, cells) for name, cells in _cells(background, names)}
+
+        columns = []
+        for name, (_, cells) in zip(names, _cells(records, names_in_data), strict=True):
+            if not others:
+                column = column_of(records, name, cells)
+            elif _are_blank(cells):  # A few inputs may all have a gap here. The background says what the column is.
+                column = others[name]._replace(values=np.full(len(cells), np.nan))
             else:
-                column = typed_column(cells, fitted_categories)
+                column, others[name] = coded_alike(column_of(records, name, cells), others[name], name)
             columns.append(column)
-        self.values = np.stack([column.values for column in columns], axis=1)
-        self.layout = _layout(names, columns, listed, self.values)
+
+        self.values = _stacked(columns)
+        self.background_values = _stacked(list(others.values())) if others else None
+        typical_of = self.values if self.background_values is None else self.background_values
+        self.layout = _layout(names, columns, listed, typical_of)
+
+    @property
+    def background(self) -> InMemory | None:
+        """The background's rows, coded like these."""
+        return None if self.background_values is None else InMemory(self.background_values, None)
+
+    @property
+    def all_values(self) -> Values:
+        """These rows, and then the background's."""
+        return self.values if self.background_values is None else np.vstack([self.values, self.background_values])
 
     @cached_property
     def digests(self) -> dict[str, str]:
         """The baseline and the bins come from all rows, whatever the limit."""
-        content = np.nan_to_num(self.values, nan=HASHED_GAP).tobytes() + self.layout.identity.encode()
-        return {"whole table": hashlib.sha256(content).hexdigest()}
+        digests = {"whole table": self._digest(self.values)}
+        if self.background_values is not None:
+            digests["background table"] = self._digest(self.background_values)
+        return digests
+
+    def _digest(self, values: Values) -> str:
+        content = np.nan_to_num(values, nan=HASHED_GAP).tobytes() + self.layout.identity.encode()
+        return hashlib.sha256(content).hexdigest()
 
     def input_of(self, position: int, record: Record) -> Values:
         return self.values[position]
 
 
-def open_table(data: Data, folder: Path, expected: Expected) -> TableSource:
+def open_table(data: Data, folder: Path, expected: Expected, background: Data | None = None) -> TableSource:
     """Opens the table that a job's `data` names. A relative path starts at `folder`."""
     model_columns = expected.columns or ()
     records = open_records(data, folder, [*model_columns, *LABEL_COLUMNS])
-    return TableSource(records, renamed_columns(data, "label"), expected)
+    read_background = partial(open_records, background, folder, default_split=BACKGROUND_SPLIT) if background else None
+    return TableSource(records, renamed_columns(data, "label"), expected, read_background)
 
 
-def held_table(rows: Any, labels: Any, expected: Expected) -> TableSource:
+def held_table(rows: Any, labels: Any, expected: Expected, background: Any = None) -> TableSource:
     """Makes a source of a data frame that the caller holds, or of an array of (rows, columns)."""
-    frame = rows if isinstance(rows, pd.DataFrame) else _as_frame(rows, expected.columns)
+    records = _held_records(rows, labels, expected.columns)
+    read_background = None if background is None else partial(_held_records, background, None)
+    return TableSource(records, {"label": HELD_LABELS}, expected, read_background)
+
+
+def _held_records(rows: Any, labels: Any, names: Sequence[str] | None) -> Records:
+    frame = rows if isinstance(rows, pd.DataFrame) else _as_frame(rows, names)
     frame = frame.rename(columns=str).astype(object)
     frame[HELD_LABELS] = as_labels(labels, len(frame))
     frame = frame.where(frame.notna(), None)
-    records = Records(frame.to_dict("records"), types=dict.fromkeys(frame.columns, str))
-    return TableSource(records, {"label": HELD_LABELS}, expected)
+    return Records(frame.to_dict("records"), types=dict.fromkeys(frame.columns, str))
 
 
 def _as_frame(rows: Any, names: Sequence[str] | None) -> pd.DataFrame:
@@ -114,6 +159,23 @@ def _same_column(name: str, among: Sequence[str], message_start: str) -> str:
     if len(matches) != 1:
         raise JobError(f"{message_start} column `{name}` is not there. {nearest(name, among)}")
     return matches[0]
+
+
+def _cells(records: Records, names: Sequence[str]) -> Iterator[tuple[str, pd.Series]]:
+    """Each of these columns, with its cells."""
+    header = list(records.types)
+    rows = records.read(range(len(records)))
+    for name in names:
+        name_in_data = _same_column(name, header, "data.source: the model's")
+        yield name, pd.Series([row.get(name_in_data) for row in rows], name=name_in_data, dtype=object)
+
+
+def _are_blank(cells: pd.Series) -> bool:
+    return bool((cells.isna() | (cells == "")).all())
+
+
+def _stacked(columns: Sequence[Column]) -> Values:
+    return np.stack([column.values for column in columns], axis=1)
 
 
 def _as_texts(cells: pd.Series) -> pd.Series:

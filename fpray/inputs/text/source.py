@@ -28,9 +28,9 @@ class Texts(Labelled):
         return as_plain_text(record.get(self.text_column), "text")
 
 
-def open_texts(data: Data, folder: Path) -> Texts:
+def open_texts(data: Data, folder: Path, default_split: str = "test") -> Texts:
     """Opens the texts that a job's `data` names. A relative path starts at `folder`."""
-    records = open_records(data, folder, [*TEXT_COLUMNS, *LABEL_COLUMNS])
+    records = open_records(data, folder, [*TEXT_COLUMNS, *LABEL_COLUMNS], default_split)
     return Texts(records, renamed_columns(data, "text", "label"))
 
 

@@ -15,7 +15,7 @@ from fpray.core.workspace import Workspace
 from fpray.inputs.image.medium import ImageMedium
 from fpray.inputs.image.source import holds_images, open_images
 from fpray.inputs.memory import InMemory, as_array, as_images
-from fpray.inputs.settings import Data
+from fpray.inputs.settings import BACKGROUND_SPLIT, DataWithBackground, reading_background
 from fpray.inputs.source import Source
 from fpray.inputs.text.source import held_texts, open_texts
 from fpray.models.classifiers.architectures import ARCHITECTURES
@@ -39,9 +39,11 @@ class Opened(NamedTuple):
     source: Source
     settings: AnyClassifier
     """With what the model knows of itself written out."""
+    background: Source | None = None
+    """The inputs to hold those against, if the user gave any."""
 
 
-def open_files(settings: AnyClassifier, data: Data, workspace: Workspace) -> Opened:
+def open_files(settings: AnyClassifier, data: DataWithBackground, workspace: Workspace) -> Opened:
     """Open the model and the data that a job file names."""
     match origin_of(settings, workspace.folder):
         case ModelOrigin.FUNCTION:
@@ -52,7 +54,7 @@ def open_files(settings: AnyClassifier, data: Data, workspace: Workspace) -> Ope
             return _open_published(settings, data, workspace)
 
 
-def open_objects(settings: AnyClassifier, user_model: Any, inputs: Any, labels: Any) -> Opened:
+def open_objects(settings: AnyClassifier, user_model: Any, inputs: Any, labels: Any, background: Any = None) -> Opened:
     """Open a model and inputs that the caller holds. The model is copied, and the caller's is left as it is."""
 
     def is_for_table() -> bool:
@@ -62,24 +64,48 @@ def open_objects(settings: AnyClassifier, user_model: Any, inputs: Any, labels: 
         case ModelKind.TABLE_MODEL:
             from fpray.inputs.table.source import held_table
 
-            return _open_table(copied(user_model), partial(held_table, inputs, labels), settings)
+            read = partial(held_table, inputs, labels, background=background)
+            return _open_table(copied(user_model), read, settings)
         case ModelKind.IMAGE_NETWORK:
             images = as_images(inputs)
             with_shape = replace(settings, input_shape=settings.input_shape or images.shape[1:])
             model = _adopt_network(copied(user_model), with_shape)
-            return _opened(model, InMemory(images, labels), settings)
+            return _with_held(model, settings, _held_images, images, labels, background)
         case ModelKind.TORCHVISION_PAIR:
             net, weights = user_model
             model = _adopt_torchvision((copied(net), weights), settings)
-            return _opened(model, InMemory(as_images(inputs), labels), settings)
+            return _with_held(model, settings, _held_images, inputs, labels, background)
         case ModelKind.TEXT_PAIR:
             net, tokenizer = user_model
             model = _adopt_text((copied(net), tokenizer), settings)
-            texts = [inputs] if isinstance(inputs, str) else list(inputs)
-            return _opened(model, held_texts(texts, labels), settings)
+            return _with_held(model, settings, _held_texts, inputs, labels, background)
 
 
-def _open_function(settings: AnyClassifier, data: Data, workspace: Workspace) -> Opened:
+def _held_images(images: Any, labels: Any) -> Source:
+    return InMemory(as_images(images), labels)
+
+
+def _held_texts(texts: Any, labels: Any) -> Source:
+    return held_texts([texts] if isinstance(texts, str) else list(texts), labels)
+
+
+def _with_held(
+    model: Classifier,
+    settings: AnyClassifier,
+    as_source: Callable[[Any, Any], Source],
+    inputs: Any,
+    labels: Any,
+    background: Any,
+) -> Opened:
+    """A model of images or of text, with the caller's inputs as such."""
+    opened = _opened(model, as_source(inputs, labels), settings)
+    if background is None:
+        return opened
+    with reading_background():
+        return opened._replace(background=as_source(background, None))
+
+
+def _open_function(settings: AnyClassifier, data: DataWithBackground, workspace: Workspace) -> Opened:
     path, function = locate_function(settings.source, workspace.folder, "model.source")
     user_model, code = workspace.once(settings, lambda: usercode.build(path, function, "model.source"))
 
@@ -91,7 +117,7 @@ def _open_function(settings: AnyClassifier, data: Data, workspace: Workspace) ->
         case ModelKind.TABLE_MODEL:
             from fpray.inputs.table.source import open_table
 
-            read = partial(open_table, data, workspace.folder)
+            read = partial(open_table, data, workspace.folder, background=data.of_background)
             return workspace.once((settings, repr(data)), lambda: _open_table(user_model, read, settings, code))
         case ModelKind.IMAGE_NETWORK:
             adopt = _adopt_network
@@ -103,7 +129,7 @@ def _open_function(settings: AnyClassifier, data: Data, workspace: Workspace) ->
     return _with_data(model, settings, data, workspace)
 
 
-def _open_trained(settings: AnyClassifier, data: Data, workspace: Workspace) -> Opened:
+def _open_trained(settings: AnyClassifier, data: DataWithBackground, workspace: Workspace) -> Opened:
     def load() -> Classifier:
         net, as_trained = load_trained(settings, workspace.folder, ARCHITECTURES)
         return _adopt_network(net, as_trained)
@@ -111,7 +137,7 @@ def _open_trained(settings: AnyClassifier, data: Data, workspace: Workspace) -> 
     return _with_data(workspace.once(settings, load), settings, data, workspace)
 
 
-def _open_published(settings: AnyClassifier, data: Data, workspace: Workspace) -> Opened:
+def _open_published(settings: AnyClassifier, data: DataWithBackground, workspace: Workspace) -> Opened:
     from fpray.models.classifiers import hub
 
     model, revision = workspace.once(settings, lambda: hub.load(settings, workspace.folder))
@@ -144,14 +170,20 @@ def _open_table(
 
     _refuse_keys(settings, IMAGE_KEYS, "tables")
     model, table = adopt_table(user_model, read, settings, code)
-    return Opened(model, table, replace(settings, classes=model.classes, columns=table.layout.names))
+    return Opened(model, table, replace(settings, classes=model.classes, columns=table.layout.names), table.background)
 
 
-def _with_data(model: Classifier, settings: AnyClassifier, data: Data, workspace: Workspace) -> Opened:
+def _with_data(model: Classifier, settings: AnyClassifier, data: DataWithBackground, workspace: Workspace) -> Opened:
     """A model of images or of text, with the job's data read as such."""
     open_source = open_images if isinstance(model.medium, ImageMedium) else open_texts
     source = workspace.once((open_source, repr(data)), lambda: open_source(data, workspace.folder))
-    return _opened(model, source, settings)
+    opened = _opened(model, source, settings)
+    others = data.of_background
+    if others is None:
+        return opened
+    with reading_background():
+        open_background = partial(open_source, others, workspace.folder, BACKGROUND_SPLIT)
+        return opened._replace(background=workspace.once((open_source, "background", repr(others)), open_background))
 
 
 def _opened(model: Classifier, source: Source, settings: AnyClassifier) -> Opened:

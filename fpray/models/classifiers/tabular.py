@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from fpray.core.errors import JobError
 from fpray.core.seeds import sample_ids
+from fpray.inputs.table.baseline_row import numbered_categories
 from fpray.inputs.table.columns import Values
 from fpray.inputs.table.layout import Layout
 from fpray.inputs.table.medium import TableMedium
@@ -130,9 +131,10 @@ def _adopt(
 ) -> Classifier:
     """`adopt` the network, and tell its medium in which columns it can't take the table's gaps."""
     model = adopt(net, TableMedium(table.layout), sample[:PROBE_ROWS], classes, code)
-    columns_with_gaps = np.flatnonzero(np.isnan(table.values).any(0)).tolist()
+    values = table.all_values
+    columns_with_gaps = np.flatnonzero(np.isnan(values).any(0)).tolist()
     gapless = tuple(column for column in columns_with_gaps if not _takes_gap(model, sample[:1], column))
-    return replace(model, medium=TableMedium(table.layout, gapless=gapless))
+    return replace(model, medium=TableMedium(table.layout, gapless, numbered_categories(table.layout, values)))
 
 
 def _takes_gap(model: Classifier, row: Tensor, column: int) -> bool:

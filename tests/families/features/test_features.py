@@ -109,7 +109,7 @@ def test_random_scores_are_new_at_each_step():
 
 @pytest.mark.parametrize("baseline", ["zero", 0.8, "mean", "blur"])
 def test_the_stored_sample_rebuilds_every_state(baseline):
-    x, net = images(4), demo_net()
+    x, net = images(5), demo_net()
     explainer = {"name": "lrp", "features": "superpixels", "baseline": baseline}
     traced = fpray.trace(net, x, explainer, set={"model.normalize": {"mean": 0.2, "std": 1.0}})
     expected = {"zero": 0.2, 0.8: 0.8, "mean": x.mean().item(), "blur": gaussian_filter(x[1, 0], 3.5)}[baseline]

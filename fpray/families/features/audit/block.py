@@ -94,6 +94,7 @@ class Block:
         self.n_inputs = len(inputs)
         self.ids = [point.input_id for point in points]
         self.classes = torch.tensor([point.prediction for point in points])
+        # Without the rows of `baseline: contrast`. They follow from the class, and would give it away under any mask.
         self.cut = self.model.cut([point.decoded for point in points], auditor.tracer.cutting)
         self.masks = {name: _padded([point.masks[name] for point in points], self.cut.width) for name in EXPLANATIONS}
         # All curves are measured on the same pairs, so that the theorems can be held against them.
@@ -184,6 +185,8 @@ class Block:
             return best_guesses(self.masked(masks).numpy(), classes, split, self.seed)
 
         on_whole_input = best_probe(live)
+        if contrast := self.auditor.tracer.contrast:  # Chance picks among the features that the explainer had.
+            live = contrast.applied(self.cut, self.classes.to(self.cut.x.device)).live()[: self.n_inputs]
         for explanation in EXPLANATIONS:
             masks = self.masks[explanation][: self.n_inputs]
             chance = _as_many(masks, live, derive(self.seed, "random mask", explanation))

@@ -40,6 +40,8 @@ def twin_of(tracer: FeatureTracer, input_id: int, decoded: Any) -> Twin:
     stream = np.random.RandomState(derive(tracer.job.seed, "twin", input_id))
     noise = float(LEAST_NOISE * (MOST_NOISE / LEAST_NOISE) ** stream.random())
     cut = tracer.model.cut([decoded], tracer.cutting)
+    if tracer.contrast:
+        cut = tracer.contrast.applied(cut, tracer.model.logits(cut.x).argmax(1))
     room = medium.room(cut.x)
     push = noise * cut.x.new_tensor(stream.standard_normal(cut.x.shape)) * room.unit
     pushed = (cut.x + push).clamp(room.low, room.high)

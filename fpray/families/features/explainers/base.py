@@ -43,6 +43,13 @@ class Query:
         """The masked inputs, as the network receives them."""
         return self.cut.support(self.masks)
 
+    @property
+    def contrasted(self) -> list[int | None]:
+        """For each input, the class that its baseline stands against, if any. It need not be the target."""
+        if self.cut.contrasted is None:
+            return [None] * len(self.seeds)
+        return self.cut.contrasted.tolist()
+
     def singly(self) -> Iterator["Query"]:
         """A query for each input, whose mask has no padding."""
         for number in range(len(self.seeds)):
@@ -51,11 +58,19 @@ class Query:
             yield Query(cut, self.masks[row, : cut.width], self.target[row], self.seeds[row], self.memory)
 
 
+class BackgroundKey(NamedTuple):
+    """Which sample of the background data an explainer wants."""
+
+    size: int
+    without_class: int | None = None
+    """The model puts none of the sample in this class."""
+
+
 class Given(NamedTuple):
     """What the plan has fetched for the explainers that ask for it."""
 
-    backgrounds: Mapping[int, Tensor]
-    """Samples of the data as the network receives it, by their size."""
+    backgrounds: Mapping[BackgroundKey, Tensor]
+    """Samples of the background data, as the network receives it."""
     functions: Mapping[str, Callable[..., Any]]
     """The user's own explainers, by their `source`."""
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fpray.core.global_seeds import seeded
 from fpray.families.features.explainers import settings as blocks
-from fpray.families.features.explainers.base import OneByOne, Query
+from fpray.families.features.explainers.base import BackgroundKey, OneByOne, Query
 from fpray.families.features.explainers.responses import denoised, probabilities, responses
 
 COALITIONS_PER_FEATURE = 2
@@ -72,7 +72,7 @@ class KernelShap(OneByOne[blocks.Shap]):
     def _background(self, query: Query) -> Vectors:
         if not self._has_table:
             return np.zeros(query.masks.shape)
-        rows = self.given.backgrounds[self.settings.background][:, 0]
+        rows = self.given.backgrounds[BackgroundKey(self.settings.background, query.contrasted[0])][:, 0]
         return rows.cpu().double().numpy()
 
     def _outputs(self, query: Query, vectors: Vectors) -> Tensor:

@@ -49,7 +49,7 @@ class LimeExplainer(OneByOne[blocks.Lime]):
     def _design(self, query: Query) -> Design:
         """An input's masks are the same at every step, and so is the regression on them."""
         seed = query.seeds[0]
-        key = (seed, self.settings)
+        key = (seed, self.settings.samples, self.settings.kernel_width)
         if remembered := query.memory.get(key):
             return remembered
 

@@ -12,6 +12,7 @@ LrpRule = Literal["epsilon", "z+", "gamma"]
 
 DEFAULT_SHARE = 0.9
 DEFAULT_GAMMA = 0.25
+DEFAULT_BACKGROUND = 100
 PERTURBING_METHODS = ("Occlusion", "Kernel", "Lime", "Feature", "Shapley")
 """How the names begin of those classes of captum that switch features off to score them."""
 SHARED_BY_PARTS = ("features", "patch_size", "segments", "baseline", "blur_sigma", "max_removed")
@@ -38,7 +39,7 @@ class Explaining(Settings):
     max_removed: float | None = setting(None, gt=0, lt=1)
     """Section 2.1.3's depth: the largest share of the features left that one step may remove, and one at least."""
     baseline: Baseline | None = None
-    """What stands in for a removed feature. By default `zero` for images, `mask` for text and `median` for tables."""
+    """What stands in for a removed feature. By default `zero` for images, `mask` for text and `contrast` for tables."""
     blur_sigma: float | None = setting(None, gt=0)
     """In pixels. By default an eighth of the shorter side."""
 
@@ -117,8 +118,8 @@ class Shap(Explaining):
     """By default `gradient` for images, `tree` for the tree models that shap knows, and otherwise `kernel`."""
     samples: int = setting(200, ge=1)
     """For `gradient`, how many gradients are taken. For `kernel`, the coalitions beyond two for each feature."""
-    background: int = setting(100, ge=1)
-    """How many images or rows, drawn from the whole source, the expectation is taken over."""
+    background: int = setting(DEFAULT_BACKGROUND, ge=1)
+    """How many images or rows, drawn from the background data, the expectation is taken over."""
 
     @property
     def perturbs(self) -> bool:
@@ -243,6 +244,17 @@ class Union(Combination):
     name: Literal["union"]
 
 
+def _with_dotted_names(row: dict[str, Any]) -> dict[str, Any]:
+    """A job's dotted keys are read as nested ones. In a row, they are columns such as `Sepal.Length`."""
+    flat: dict[str, Any] = {}
+    for name, value in row.items():
+        if isinstance(value, dict) and value:
+            flat |= {f"{name}.{rest}": inner for rest, inner in _with_dotted_names(value).items()}
+        else:
+            flat[name] = value
+    return flat
+
+
 def spelt_out(block: Any) -> Any:
     """A block of a job file, with its short forms written out. One that is malformed is left for validation to refuse.
 
@@ -253,6 +265,8 @@ def spelt_out(block: Any) -> Any:
     if not isinstance(block, dict) or not isinstance(block.get("name"), str):
         return block
 
+    if isinstance(block.get("baseline"), dict):
+        block = block | {"baseline": _with_dotted_names(block["baseline"])}
     name = block["name"]
     if split_function(name):
         return block | {"name": "custom", "source": name}

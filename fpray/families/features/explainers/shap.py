@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from fpray.core.global_seeds import seeded
 from fpray.families.features.explainers import settings as blocks
-from fpray.families.features.explainers.base import PASSES_PER_GRADIENT, OneByOne, Query, per_row
+from fpray.families.features.explainers.base import PASSES_PER_GRADIENT, BackgroundKey, OneByOne, Query, per_row
 
 TRIAL_SAMPLES = 2
 REMEMBERED_DRAWS = 1024
@@ -31,10 +31,9 @@ class LinePoints(NamedTuple):
 class ShapExplainer(OneByOne[blocks.Shap]):
     """The mean, over random points on lines from the background to the input, of the gradient times the line."""
 
-    @property
-    def background(self) -> Tensor:
-        """A sample of the data, as the network receives it."""
-        return self.given.backgrounds[self.settings.background]
+    def background(self, query: Query) -> Tensor:
+        """The sample that a query of one input is explained against, as the network receives it."""
+        return self.given.backgrounds[BackgroundKey(self.settings.background, query.contrasted[0])]
 
     def passes(self, n_features: int) -> int:
         return PASSES_PER_GRADIENT * self.settings.samples
@@ -45,14 +44,15 @@ class ShapExplainer(OneByOne[blocks.Shap]):
 
     def score(self, query: Query) -> Tensor:
         x = query.x
-        drawn = _draw(query.seeds[0], self.settings.samples, len(self.background))
+        background = self.background(query)
+        drawn = _draw(query.seeds[0], self.settings.samples, len(background))
         batches_of_starts = drawn.starts.to(x.device).split(self.model.batch_size)
         batches_of_along = per_row(drawn.along, x).split(self.model.batch_size)
 
         total = torch.zeros_like(x)
         for starts, along in zip(batches_of_starts, batches_of_along, strict=True):
             # The steps work in place where they can, because new tensors of this size are slow to make.
-            points = self.background.index_select(0, starts)
+            points = background.index_select(0, starts)
             lines = x - points
             points.addcmul_(lines, along)
             gradients = self.model.gradients(points, query.target.expand(len(points)))
@@ -91,7 +91,7 @@ class LibraryShap(ShapExplainer):
         from shap import GradientExplainer
 
         seed = query.seeds[0]
-        library = GradientExplainer(TargetLogit(self.model.net, int(query.target)), self.background)
+        library = GradientExplainer(TargetLogit(self.model.net, int(query.target)), self.background(query))
         # It lays its samples out in torch's default dtype, and reseeds NumPy globally.
         with _default_dtype(self.model.dtype), seeded(seed):
             by_output = library.shap_values(query.x, nsamples=self.settings.samples, rseed=seed)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fpray.core.work import Failure
 from fpray.families.features.explainers import settings as blocks
-from fpray.families.features.explainers.base import Explainer, Query
+from fpray.families.features.explainers.base import BackgroundKey, Explainer, Query
 from fpray.families.features.explainers.responses import denoised, probabilities
 from fpray.families.features.explainers.shap_internals import Floats, RankedTrees
 from fpray.inputs.table.medium import TableMedium
@@ -25,11 +25,17 @@ class TreeShap(Explainer[blocks.Shap]):
     needs_gradient = False
 
     @cached_property
-    def _trees(self) -> RankedTrees:
-        net = self.model.net
-        assert isinstance(net, Estimator), "`check` refuses any other model"
-        background = self.given.backgrounds[self.settings.background]
-        return RankedTrees(net.estimator(), _rows(background))
+    def _trees_by_class(self) -> dict[int | None, RankedTrees]:
+        return {}
+
+    def _trees(self, contrasted: int | None) -> RankedTrees:
+        """With the background of the inputs whose baseline stands against this class."""
+        if contrasted not in self._trees_by_class:
+            net = self.model.net
+            assert isinstance(net, Estimator), "`check` refuses any other model"
+            background = self.given.backgrounds[BackgroundKey(self.settings.background, contrasted)]
+            self._trees_by_class[contrasted] = RankedTrees(net.estimator(), _rows(background))
+        return self._trees_by_class[contrasted]
 
     def passes(self, n_features: int) -> int:
         return self.settings.background
@@ -39,11 +45,20 @@ class TreeShap(Explainer[blocks.Shap]):
             self.refuse("can't read this model as trees that give its outputs", "Use `algorithm: kernel`.")
 
     def scores(self, query: Query) -> Tensor:
-        values = torch.from_numpy(self._trees.shap_values(_rows(query.x)))
+        x = query.x
+        scores = torch.zeros(len(x), query.cut.width, dtype=torch.float64)
+        classes = query.contrasted
+        for contrasted in set(classes):
+            rows = [row for row, its_class in enumerate(classes) if its_class == contrasted]
+            scores[rows] = self._scores(self._trees(contrasted), x[rows], query.target[rows])
+        return scores
+
+    def _scores(self, trees: RankedTrees, x: Tensor, target: Tensor) -> Tensor:
+        values = torch.from_numpy(trees.shap_values(_rows(x)))
         has_one_output = values.ndim == 2
         if has_one_output:  # What speaks for the second class speaks against the first.
             values = torch.stack([-values, values], 2)
-        scores = values[torch.arange(len(values)), :, query.target.cpu()]
+        scores = values[torch.arange(len(values)), :, target.cpu()]
         return denoised(scores, torch.float64)
 
 

@@ -33,7 +33,7 @@ SIGNED = {"mean": 0.3, "std": 0.4}
 )
 def test_tuned_and_reference_give_the_same_scores(explainer, model):
     assert TUNED[explainer["name"]] is not REFERENCE[explainer["name"]]
-    x = images(3)
+    x = images(5)
     if "normalize" in model:
         # A flat background that isn't zero makes ties in max pooling, which rounding breaks either way.
         x = 0.9 * x + 0.1 * torch.rand(x.shape, generator=torch.Generator().manual_seed(0))
@@ -49,13 +49,13 @@ def test_both_engines_on_colour_images_that_are_not_square(name):
         *(nn.Conv2d(3, 4, 3), nn.ReLU(inplace=True), nn.AvgPool2d(2), nn.Flatten(), nn.Linear(60, 9), nn.Tanh()),
         nn.Linear(9, 3),
     )
-    x = torch.rand(2, 3, 8, 12)
+    x = torch.rand(5, 3, 8, 12)
     assert_close(*(scores(net, x, {"name": name, "engine": engine}) for engine in ("tuned", "reference")))
 
 
 def test_the_reference_leaves_numpys_global_stream_alone():
     np.random.seed(1)
-    scores(demo_net(), images(1), {"name": "shap", "engine": "reference", "samples": 2})
+    scores(demo_net(), images(5), {"name": "shap", "engine": "reference", "samples": 2})
     assert np.random.rand() == np.random.RandomState(1).rand()
 
 

@@ -18,13 +18,14 @@ from fpray.families.features.explainers.base import Query
 EXAMPLES = ROOT / "jobs" / "examples"
 WINE, PENGUINS = (pd.read_csv(EXAMPLES / f"{name}-test.csv") for name in ("wine", "penguins"))
 X, Y = WINE.drop(columns="label"), WINE["label"]
+MEDIAN = {"baseline": "median"}
 spec = importlib.util.spec_from_file_location("examples", EXAMPLES / "models.py")
 examples = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(examples)
 
 
 def scores(model, rows, explainer, target=0):
-    system = first_system(model, rows, explainer, [0])
+    system = first_system(model, rows, explainer | MEDIAN, [0])
     actual = system.explainer.scores(Query(system.cut, system.cut.live() | True, torch.tensor([target]), [7]))
     return actual[0], system.explainer.settings
 
@@ -42,7 +43,8 @@ def test_tree_models_get_shaps_tree_explainer(binary):
 
 def test_tree_scores_add_up_where_values_lie_on_thresholds():
     model = examples.wine()
-    system, raw = first_system(model, X, {"name": "shap"}, range(len(X))), model.decision_function(X)[:, 0]
+    system = first_system(model, X, {"name": "shap"} | MEDIAN, range(len(X)))
+    raw = model.decision_function(X)[:, 0]
     seeds = [subject.seed for subject in system.subjects]
     actual = system.explainer.scores(Query(system.cut, system.cut.live(), 0 * system.target, seeds))
     library = shap.TreeExplainer(model, X).shap_values(X, check_additivity=False)[..., 0]
@@ -51,7 +53,7 @@ def test_tree_scores_add_up_where_values_lie_on_thresholds():
 
 
 def test_categorical_splits_get_the_kernel_which_is_exact_on_six_columns():
-    model, rows = examples.penguins(), PENGUINS.drop(columns="species")[:4]
+    model, rows = examples.penguins(), PENGUINS.drop(columns="species")[:5]
     actual, settings = scores(model, rows, {"name": "shap"})
 
     def value(masks):
@@ -85,5 +87,6 @@ def test_lime_is_limes_regression_on_medians_and_modes(engine):
 def test_a_torch_module_keeps_the_columns_that_lift_it_above_the_median(explainer):
     net, rows = torch.nn.Linear(3, 2), np.array([[3.0, 3, 1], [2, 2, 2], [1, 1, 3]])
     net.weight.data, net.bias.data = torch.tensor([[1.0, -1, -1], [0, 0, 0]]), torch.tensor([3.0, 0])
-    texts = fpray.trace(net, rows, explainer).sql("SELECT text FROM steps WHERE input_id = 0").fetchall()
+    traced = fpray.trace(net, rows, {"name": explainer} | MEDIAN, background=rows)
+    texts = traced.sql("SELECT text FROM steps WHERE input_id = 0").fetchall()
     assert texts == [("x0 = 3, x1 = 3, x2 = 1",), ("x0 = 3, x2 = 1",)]
