@@ -163,6 +163,7 @@ def trace(
     *,
     labels: Any = None,
     truth: Any = None,
+    background: Any = None,
     kind: str = DEFAULT_KIND,
     device: "str | torch.device | None" = None,
     set: Overrides = None,
@@ -171,16 +172,18 @@ def trace(
     """The recursion on a model and inputs in memory, in this process, with no Ray and no files.
 
     `explainer` is a name or a job's `explainer` block. `settings` are a job's other keys, such as
-    `seed` and `max_steps`; nested ones go in `set`. The caller's model is left as it is.
+    `seed` and `max_steps`; nested ones go in `set`. `background` is like `inputs`, and stands for `data.background`.
     `truth` has a mask, a list of words or a list of columns for each input, or is a job's `verdict.truth` block.
+    The caller's model is left as it is.
     """
     if isinstance(truth, Mapping):
         set, truth = {**(set or {}), "verdict.truth": truth}, None
     block = {"name": explainer} if isinstance(explainer, str) else explainer
-    job = load_for_objects(kind, {"explainer": block, **settings}, set)
+    held = {} if background is None else {"background": background}
+    job = load_for_objects(kind, {"explainer": block, **settings}, set, held)
     assert isinstance(job, RecursionJob)
     if truth is not None and not family(job.kind).takes_truth:
         raise JobError(f"truth: the explanations of a `{job.kind}` job are not held against one. Leave it out.")
-    plan = family(job.kind).plan_objects(job, model, inputs, labels)
+    plan = family(job.kind).plan_objects(job, model, inputs, labels, **held)
     manifest, tables = trace_here(with_stages(job, Experiment(plan), Workspace(held_truth=truth)), device)
     return Traced(manifest, tables)

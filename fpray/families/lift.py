@@ -69,21 +69,23 @@ def measurement(
 
 
 class DonorRows(NamedTuple):
-    """A seeded sample of the whole source, whatever the job's `limit`, so that sorted data has every class in it."""
+    """A seeded sample of the background data or the whole source: under a `limit`, sorted data lacks classes."""
 
     rows: list[InputRow]
     digest: str
+    are_inputs: bool
+    """They are of the experiment's own source, and not of background data."""
 
     @classmethod
     def of(cls, plan: RunPlan, count: int, workspace: Workspace) -> "DonorRows":
         """Read them, once for all of a sweep."""
-        source = plan.source
+        source = plan.source if plan.background is None else plan.background
         seed = plan.settings.seed
 
         def read() -> DonorRows:
             drawn = source.scan(sample_ids(len(source), count, seed, "donors"))
             rows = [InputRow(row.id, row.input, {}) for row in drawn]
-            return cls(rows, survey(rows).digest)
+            return cls(rows, survey(rows).digest, are_inputs=plan.background is None)
 
         return workspace.once((source, count, seed, "donors"), read)
 
@@ -93,7 +95,7 @@ class DonorRows(NamedTuple):
             stage,
             digests=stage.digests | {"data for the donors": self.digest},
             query=f"SELECT *, ({FAILED_DONORS}) AS failed_donors FROM (\n{stage.query}\n) ORDER BY input_id",
-            parameters={"donors": [row.id for row in self.rows]},
+            parameters={"donors": [row.id for row in self.rows] if self.are_inputs else []},
         )
 
 

@@ -3,7 +3,7 @@
 from fpray.families.family import Family
 from fpray.families.features.audit.rows import AUDIT_ROWS
 from fpray.families.features.audit.settings import AuditJob
-from fpray.families.features.rows import CheckRow, FeatureSample, FeatureStep, FeatureTrace
+from fpray.families.features.rows import CheckRow, ContrastRow, FeatureSample, FeatureStep, FeatureTrace
 from fpray.families.features.settings import ClassifierTrainingJob, FeaturesJob
 from fpray.families.features.verdict.curve_rows import CurveRow
 from fpray.families.features.verdict.rows import PlaceRow
@@ -12,7 +12,7 @@ from fpray.families.features.verdict.truth.rows import TruthRow
 FAMILY = Family(
     package=__name__,
     job=FeaturesJob,
-    rows=(FeatureTrace, FeatureStep, FeatureSample, CheckRow, PlaceRow, TruthRow, CurveRow, *AUDIT_ROWS),
+    rows=(FeatureTrace, FeatureStep, FeatureSample, ContrastRow, CheckRow, PlaceRow, TruthRow, CurveRow, *AUDIT_ROWS),
     training_job=ClassifierTrainingJob,
     standing_stages=("verdict",),
     staged_jobs={"audit": AuditJob},

@@ -18,7 +18,7 @@ from fpray.inputs.cutting import IMAGE_FEATURES, Cutting, Features, Grain
 from fpray.inputs.image.decoding import Fit, Floats, Shape, decode, to_picture, to_png
 from fpray.inputs.image.patches import patch_numbers
 from fpray.inputs.image.settings import Normalize
-from fpray.inputs.medium import ContinuousMedium, Description, Draw, Places, Room, Snapshot
+from fpray.inputs.medium import ContinuousMedium, Description, Draw, OtherBaseline, Places, Room, Snapshot
 from fpray.inputs.rolling import rolled_among
 
 LARGEST_SMALL_SIDE = 64
@@ -46,8 +46,9 @@ class ImageMedium(ContinuousMedium[Floats]):
     title = "images"
     features = IMAGE_FEATURES
     baselines = ("zero", "mean", "blur")
-    takes_number_as_baseline = True
+    other_baseline = OtherBaseline(float, "a number")
     described_by = ("segments",)
+    blank_is_filled = False  # On a black background, the donor would be drawn around any mask and drown it.
     pictured = True
 
     @property

@@ -1,4 +1,4 @@
-"""From an explained input to its rows of `lifts` and `places`."""
+"""From an explained input to its rows of `lifts` and `kept_places`."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -47,7 +47,7 @@ class LiftMeter:
     tested_ids: Collection[int]
     """The inputs of the test for blindness."""
     placed_ids: Collection[int]
-    """The inputs that get rows in `places`."""
+    """The inputs that get rows in `kept_places`."""
     failed_ids: Collection[int] = ()
     """The donors whose traces are errors. Every input's columns bring this list."""
 
@@ -111,10 +111,13 @@ class LiftMeter:
         )
 
     def _share_staying(self, one: Explained, masks: Sequence[Mask], fillings: Tensor) -> float:
-        """A feature that never was live stays as it is: no explainer had the choice of keeping it."""
+        model = self.tracer.model
         cut = one.system.cut
-        own_features = torch.from_numpy(np.stack(masks) | ~one.live)
-        logits = self.tracer.model.logits(torch.where(cut.spread(own_features), cut.x, fillings))
+        own_features = np.stack(masks)
+        if not model.medium.blank_is_filled:
+            own_features |= ~one.live
+        own_places = cut.spread(torch.from_numpy(own_features))
+        logits = model.logits(torch.where(own_places, cut.x, fillings))
         stays = logits.isfinite().all(1) & (logits.argmax(1) == one.target)
         return int(stays.count_nonzero()) / len(stays)
 

@@ -9,7 +9,7 @@ from fpray.core.rows import Row
 class PlaceRow(Row):
     """How much of one place an input's fixed point keeps. A place in which nothing is live has no row."""
 
-    table = "places"
+    table = "kept_places"
     in_every_run = True
     replayed_by = "place"
 

@@ -9,8 +9,6 @@ from scipy import stats
 from support import command, job, records
 
 import fpray
-from fpray.store.folder import Folder
-from fpray.store.manifest import Manifest
 
 CASES = [
     {"name": "noise", "explainer.name": "random"},

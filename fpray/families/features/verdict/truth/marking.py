@@ -8,7 +8,7 @@ from fpray.core.errors import JobError
 from fpray.core.rows import Mask
 from fpray.core.work import Failure, InputRow
 from fpray.families.features.verdict.truth import names, regions
-from fpray.families.features.verdict.truth.settings import BoxFormat
+from fpray.families.features.verdict_settings import BoxFormat
 from fpray.inputs.image.decoding import stored_frame
 from fpray.inputs.image.medium import ImageMedium
 from fpray.inputs.medium import Medium

@@ -14,8 +14,8 @@ from fpray.families.features.verdict.explained import MASKS_QUERY
 from fpray.families.features.verdict.truth.marking import Marker
 from fpray.families.features.verdict.truth.rows import TruthRow
 from fpray.families.features.verdict.truth.scoring import TruthMeter
-from fpray.families.features.verdict.truth.settings import KEY, Form, Truth
 from fpray.families.features.verdict.truth.sources import WithTruth, held_cells, named_cells
+from fpray.families.features.verdict_settings import TRUTH_KEY, Form, Truth
 from fpray.families.lift import measurement
 from fpray.families.plans import Measurement, RunPlan
 from fpray.inputs.image.medium import ImageMedium
@@ -40,7 +40,7 @@ def plan_truth(truth: Truth | None, plan: RunPlan, experiment_id: str, workspace
     else:
         _check(truth, medium, plan, workspace)
         is_same_for_all = not isinstance(truth.value, str)
-        marker = Marker(key=f"{KEY}.{truth.form}", box_format=truth.format, is_same_for_all=is_same_for_all)
+        marker = Marker(key=f"{TRUTH_KEY}.{truth.form}", box_format=truth.format, is_same_for_all=is_same_for_all)
         source = WithTruth(plan.source, named_cells(truth, plan.source, workspace.folder))
 
     same_reading = (truth, repr(plan.settings.data), plan.digests["model"], "truth")
@@ -61,15 +61,15 @@ def plan_truth(truth: Truth | None, plan: RunPlan, experiment_id: str, workspace
 
 def _check(truth: Truth, medium: Medium[Any], plan: RunPlan, workspace: Workspace) -> None:
     if workspace.held_truth is not None:
-        raise JobError(f"truth: `{KEY}` is given too. Give one of them.")
+        raise JobError(f"truth: `{TRUTH_KEY}` is given too. Give one of them.")
     forms = _forms_for(medium)
     if truth.form not in forms:
-        raise JobError(f"{KEY}.{truth.form}: for {medium.title}, give `{'` or `'.join(forms)}`.")
+        raise JobError(f"{TRUTH_KEY}.{truth.form}: for {medium.title}, give `{'` or `'.join(forms)}`.")
 
     has_several_boxes = isinstance(truth.boxes, tuple) and isinstance(truth.boxes[0], tuple) and len(truth.boxes) > 1
     if has_several_boxes and len(truth.value) == plan.n_inputs and _is_held(plan):
         raise JobError(
-            f"{KEY}.boxes: a list holds for every image, but this one has as many boxes as there are images. "
+            f"{TRUTH_KEY}.boxes: a list holds for every image, but this one has as many boxes as there are images. "
             "Draw them into an array of masks, and give that as `truth`."
         )
 

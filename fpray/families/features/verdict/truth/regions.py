@@ -14,7 +14,7 @@ from PIL import Image
 from fpray.core.errors import describe
 from fpray.core.rows import Mask
 from fpray.core.work import Failure
-from fpray.families.features.verdict.truth.settings import BoxFormat
+from fpray.families.features.verdict_settings import BoxFormat
 from fpray.inputs.image.decoding import FORMATS, MAX_PIXELS, WHITE_IN_8_BITS, is_turned
 from fpray.inputs.image.medium import ImageMedium
 from fpray.inputs.memory import as_array

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from fpray.core.errors import JobError, nearest
 from fpray.core.work import InputRow
-from fpray.families.features.verdict.truth.settings import KEY, Truth
+from fpray.families.features.verdict_settings import TRUTH_KEY, Truth
 from fpray.inputs.files.file import File
 from fpray.inputs.files.listing import find_files
 from fpray.inputs.image.arrays import ArrayImages
@@ -46,7 +46,7 @@ class WithTruth(Source):
 
 def named_cells(truth: Truth, source: Source, folder: Path) -> CellOf:
     """The cells that a job's block names. A relative path starts at `folder`."""
-    key = f"{KEY}.{truth.form}"
+    key = f"{TRUTH_KEY}.{truth.form}"
     value = truth.value
     if not isinstance(value, str):
         return lambda row: value
@@ -160,4 +160,4 @@ def _file_content(files: Sequence[File | None], row: InputRow) -> bytes | None:
     try:
         return file.read()
     except OSError as error:
-        raise JobError(f"{KEY}.masks: {file.path} can't be read: {error.strerror}.") from error
+        raise JobError(f"{TRUTH_KEY}.masks: {file.path} can't be read: {error.strerror}.") from error

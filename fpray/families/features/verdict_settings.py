@@ -1,11 +1,12 @@
-"""A features job's `verdict.truth` block."""
+"""A features job's `verdict` block."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 from fpray.core.settings import Settings
+from fpray.families.settings import LiftSettings
 
-KEY = "verdict.truth"
+TRUTH_KEY = "verdict.truth"
 Form = Literal["masks", "boxes", "words", "columns"]
 FORMS: tuple[Form, ...] = ("masks", "boxes", "words", "columns")
 BoxFormat = Literal["xyxy", "xywh"]
@@ -49,3 +50,13 @@ class Truth(Settings):
     def table_column(self) -> str | None:
         """The column of a table that holds the truth, and so is no input of the model."""
         return self.columns if isinstance(self.columns, str) else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict(LiftSettings):
+    """What is measured of the explanations, and on how many inputs."""
+
+    truth: Truth | None = None
+    """What the explanations should find, where the user knows it."""
+    curves: bool = False
+    """Also take the sample's deletion and insertion curves."""
