@@ -7,6 +7,7 @@ from typing import Any
 from fpray.core.functions import split_function
 from fpray.core.settings import Resources, Settings, setting
 from fpray.inputs.settings import Data
+from fpray.recursion.properties import SamePrediction
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,11 +23,12 @@ class Job(Settings):
 
     @classmethod
     def spelt_out(cls, point: dict[str, Any]) -> dict[str, Any]:
-        """A job as it was written, with its short forms in full."""
+        """A job as it was written, with its short forms in full, and with what it implies."""
         properties = point.get("properties")
-        if not isinstance(properties, list):
+        if not isinstance(properties, list) or not properties:
             return point
-        return point | {"properties": [_property_block(written) for written in properties]}
+        blocks = [_property_block(written) for written in properties]
+        return point | {"properties": _to_be_tested(blocks)}
 
     def locate(self, folder: Path) -> None:
         """Refuse at once a job whose files are missing. Its relative paths start at `folder`."""
@@ -48,3 +50,15 @@ def _property_block(written: Any) -> Any:
     if split_function(written):
         return {"name": "custom", "source": written}
     return {"name": written}
+
+
+def _to_be_tested(blocks: list[Any]) -> list[Any]:
+    """The listed properties, and `same-prediction` unless it is switched off. A malformed list is left as it is."""
+    mentions = [block for block in blocks if isinstance(block, dict) and block.get("name") == SamePrediction.name]
+    if not mentions:
+        return [{"name": SamePrediction.name}, *blocks]
+    switched_off = {"name": SamePrediction.name, "enabled": False}
+    # Python takes 0 for equal to False, and a job doesn't.
+    if mentions == [switched_off] and mentions[0]["enabled"] is False:
+        return [block for block in blocks if block != switched_off]
+    return blocks

@@ -9,7 +9,7 @@ from fpray.families.plans import LaterStage, RunPlan
 from fpray.job.experiment import Experiment, fewest_differences, plan_run
 from fpray.job.file import JobFile, blaming
 from fpray.job.parsing import plain
-from fpray.job.validate import validate
+from fpray.job.validate import validate_stored
 from fpray.store.manifest import Entry, Manifest
 
 TITLE = "the run's job (if its files have moved, give --job)"
@@ -38,7 +38,7 @@ def _remembered(kind: str, entries: Sequence[Entry]) -> JobFile:
     folder = Path(job_folder)
     without_stages = dict.fromkeys(family(kind).staged_jobs)
     with blaming(TITLE):
-        points = [validate(plain(entry.settings) | without_stages, training=False) for entry in entries]
+        points = [validate_stored(plain(entry.settings) | without_stages) for entry in entries]
         for point in points:
             point.locate(folder)
     return JobFile(TITLE, folder, points)

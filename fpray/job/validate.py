@@ -23,10 +23,19 @@ def validate(point: dict[str, Any], training: bool) -> Job:
         raise JobError("explainer: this is a job for `fpray run`.")
     kind = _kind(point, training)
     job_type = _training_type(kind) if training else _run_type(kind, point)
+    return _typed(job_type, job_type.spelt_out(point) | {"kind": kind})
 
+
+def validate_stored(settings: dict[str, Any]) -> Job:
+    """The settings that a run has recorded. They say all that ran, so nothing is added that a job would imply."""
+    settings = _without_nulls(settings)
+    kind = _kind(settings, training=False)
+    return _typed(_run_type(kind, settings), settings)
+
+
+def _typed(job_type: type[Job], in_full: dict[str, Any]) -> Job:
     if job_type not in _adapters:
         _adapters[job_type] = TypeAdapter(job_type)
-    in_full = job_type.spelt_out(point) | {"kind": kind}
     try:
         # Strict, or `limit: true` would mean one input.
         return _adapters[job_type].validate_json(json.dumps(in_full), strict=True)

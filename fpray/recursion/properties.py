@@ -35,9 +35,11 @@ class Property(Settings, Generic[StepT]):
 
 @dataclass(frozen=True, kw_only=True)
 class SamePrediction(Property[StepRow]):
-    """The prediction is still step 0's."""
+    """The prediction is still step 0's. Every job has it, whatever else it lists, unless it is switched off."""
 
     name: Literal["same-prediction"] = "same-prediction"
+    enabled: bool = setting(True, identity=False)
+    """`false` switches it off. That takes the item out of the list when the job is spelt out."""
 
     def holds(self, step: StepRow, first: StepRow) -> bool:
         return step.prediction == first.prediction
