@@ -10,5 +10,4 @@ explainer:
 cases:
   - {name: epsilon}
   - {name: gamma, explainer.rule: gamma}
-  # z+ is never negative, so `keep: positive` would remove nothing.
-  - {name: z+, explainer.rule: z+, explainer.keep: above-mean}
+  - {name: z+, explainer.rule: z+}

@@ -12,6 +12,8 @@ LrpRule = Literal["epsilon", "z+", "gamma"]
 
 DEFAULT_SHARE = 0.9
 DEFAULT_GAMMA = 0.25
+UNSIGNED_KEEP = "above-mean"
+"""The default `keep` where scores are never negative, and `positive` would remove next to nothing."""
 PERTURBING_METHODS = ("Occlusion", "Kernel", "Lime", "Feature", "Shapley")
 """How the names begin of those classes of captum that switch features off to score them."""
 SHARED_BY_PARTS = ("features", "patch_size", "segments", "baseline", "blur_sigma", "max_removed")
@@ -247,6 +249,7 @@ def spelt_out(block: Any) -> Any:
     """A block of a job file, with its short forms written out. One that is malformed is left for validation to refuse.
 
     A bare name stands for a block with only that key. A name may also be `file.py:function`, or a class of captum.
+    An explainer whose scores have no sign gets a `keep` that suits them.
     """
     if isinstance(block, str):
         block = {"name": block}
@@ -256,11 +259,23 @@ def spelt_out(block: Any) -> Any:
     name = block["name"]
     if split_function(name):
         return block | {"name": "custom", "source": name}
+    if _is_unsigned(block):
+        block = {"keep": UNSIGNED_KEEP} | block
     is_class_name = name[:1].isupper() and not name.isupper()
     if is_class_name:
-        # Saliency is never negative, so `keep: positive` would remove nothing.
-        defaults = {"keep": "above-mean"} if name == "Saliency" else {}
-        return defaults | block | {"name": "captum", "method": name}
+        return block | {"name": "captum", "method": name}
     if isinstance(block.get("of"), list):
         return block | {"of": [spelt_out(part) for part in block["of"]]}
     return block
+
+
+def _is_unsigned(block: dict[str, Any]) -> bool:
+    """Does the block name an explainer whose scores say how much a feature counts, but not which way?"""
+    match block:
+        case {"name": "lrp", "rule": "z+"} | {"name": "Saliency"}:
+            return True
+        case {"name": "captum", "method": "Saliency", "options": {"abs": False}}:
+            return False
+        case {"name": "captum", "method": "Saliency"}:
+            return True
+    return False
