@@ -23,8 +23,15 @@ def finding(views: Views) -> str:
     if any(row["certified"] for row in judged):
         return _best_and_worst(sorted(judged, key=lambda row: -row["certified"]))
     (commonest,) = views.query(COMMONEST_OUTCOME)
-    lead = "No input is certified" if judged else "The model doesn't classify, so nothing is judged"
+    lead = "No input is certified" if judged else _why_unjudged(summary)
     return f"{lead}; {_percent(commonest['share'])} of the recursions end as “{commonest['outcome']}”."
+
+
+def _why_unjudged(summary: list[Record]) -> str:
+    """Properties that were tested, with no certified rate beside them, mean that the settings allow none."""
+    if any(row["preserved"] is not None for row in summary):
+        return "These settings allow no certificate"
+    return "The model doesn't classify, so nothing is judged"
 
 
 def caveat(views: Views) -> str:
@@ -43,7 +50,7 @@ def _best_and_worst(ranked: list[Record]) -> str:
     if len(ranked) == 1:
         return f"{sentence}."
     if worst["certified"] == best["certified"]:
-        return f"{sentence}, as are all."
+        return f"{sentence}, as are all that are judged."
     return f"{sentence}, and “{worst['name']}”, at the other end, for {_percent(worst['certified'])}."
 
 

@@ -15,6 +15,13 @@ RELEASED = Path(__file__).with_name("0.2.0")
 RUNS = ["images", "table", "audit", "prototypes", "sae", "rules", "rationales"]
 OPENED_ONLY = ["text"]
 """The id of a classifier of transformers covers the folder that it was loaded from, so its run can't move."""
+UNCERTIFIABLE = {
+    "certified": None,
+    "certified_low": None,
+    "certified_high": None,
+    "conclusion": "cannot be certified without self-reference, as no prototype may follow itself.",
+}
+"""What `summary` says of prototypes without self-reference, where 0.2.0 gave a rate of 0."""
 
 
 @pytest.fixture
@@ -23,7 +30,13 @@ def copy(tmp_path):
 
 
 def answers(name):
-    return json.loads((RELEASED / "answers" / f"{name}.json").read_text())
+    released = json.loads((RELEASED / "answers" / f"{name}.json").read_text())
+    if name == "prototypes":
+        summary = released["queries"]["summary"]
+        without_self_reference = summary["rows"][1]
+        for column, value in UNCERTIFIABLE.items():
+            without_self_reference[summary["columns"].index(column)] = value
+    return released
 
 
 def assert_answers_as_released(run, name):

@@ -200,3 +200,21 @@ def test_encode_may_be_a_submodule_and_the_prototypes_a_plain_tensor():
     changes = {"model.dtype": "float64", "model.input_shape": [1, 1, 1]}
     found = fpray.trace(Built(), None, {"start": "prototypes"}, kind="prototypes", set=changes)
     assert [(row["self_consistent"], row["prototypes_kept"]) for row in records(found, "table3")] == [(2, 2)]
+
+
+@pytest.mark.parametrize(
+    ("explainer", "max_steps", "cause"),
+    [({"self_reference": False}, 100, "without self-reference"), ({}, 1, "with `max_steps: 1`")],
+)
+def test_settings_that_allow_no_certificate_have_no_rate_and_say_why(explainer, max_steps, cause):
+    found = fpray.trace(Line(), torch.tensor([[[[0.1]]]]), explainer, kind="prototypes", max_steps=max_steps)
+    (row,) = records(found, "summary")
+    assert (row["certified"], row["certified_low"], row["certified_high"]) == (None, None, None)
+    assert row["preserved"] is not None and f"cannot be certified {cause}" in row["conclusion"]
+    assert "These settings allow no certificate" in found.html()
+
+
+def test_one_step_can_certify_a_prototype_as_a_start():
+    found = fpray.trace(Line(), torch.zeros(1, 1, 1, 1), {"start": "prototypes"}, kind="prototypes", max_steps=1)
+    (row,) = records(found, "summary")
+    assert (row["certified"], row["conclusion"]) == (pytest.approx(1 / 3), None)

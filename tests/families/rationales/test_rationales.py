@@ -204,3 +204,11 @@ def test_a_real_model_resumes_on_the_pool(ray_cluster, tmp_path):
     (row,) = records(run, "rationales")
     assert [row[c] for c in ("inputs", "errors", "fixed_points", "kept", "certified")] == [3, 1, 2, 1, 1]
     assert row["final_words"] == len(there[-1]["text"].split())
+
+
+def test_one_step_allows_no_certificate_and_the_summary_says_so():
+    explainer = {"answer_tokens": 2, "explanation_tokens": 2, "answer_pattern": "."}
+    traced = fpray.trace((tiny(), chat_tokenizer()), PROMPTS, explainer, kind="rationales", max_steps=1)
+    (row,) = records(traced, "summary")
+    assert row["preserved"] is not None and (row["certified"], row["certified_high"]) == (None, None)
+    assert "cannot be certified with `max_steps: 1`" in row["conclusion"]

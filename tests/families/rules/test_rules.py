@@ -97,3 +97,9 @@ def test_the_example_runs_resumes_and_verifies(ray_cluster, tmp_path):
     run = fpray.run(example, tmp_path, set=changes)
     assert first < set(tmp_path.glob("traces/*")) and [row["inputs"] for row in records(run, "rules")] == [3] * 4
     assert fpray.verify(tmp_path, sample=1).passed
+
+
+def test_one_step_allows_no_certificate_and_the_summary_says_so():
+    one, two = (records(fpray.trace(Formula("a"), CUBE, kind="rules", max_steps=n), "summary")[0] for n in (1, 2))
+    assert (one["preserved"], one["certified"], one["certified_high"], two["certified"]) == (1, None, None, 1)
+    assert "cannot be certified with `max_steps: 1`" in one["conclusion"]
