@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import pyarrow as pa
 
+from fpray.analysis.corrections import correct_views
 from fpray.analysis.queries import definitions
 from fpray.analysis.rows import ExperimentRow, experiment_rows
 from fpray.core.rows import columns_everywhere, declared_columns
@@ -43,6 +44,7 @@ class OpenedRun(NamedTuple):
 def connect(runs: Sequence[OpenedRun]) -> views.Connection:
     """One view for each table of these runs together, with `experiments` and all that is defined on them."""
     connection = views.connect([run.tables for run in runs])
+    correct_views(connection, {run.manifest.kind for run in runs})
     cells = [row.cells() for row in _experiments(runs)]
     experiments = pa.Table.from_pylist(cells, schema_of(declared_columns(ExperimentRow)))
     views.add_table(connection, ExperimentRow.table, experiments, json_columns=["settings", "versions"])

@@ -46,6 +46,8 @@ class Family:
     """A job that has one of these blocks is of that type, and is followed by the stages in the folder of that name."""
     model_digests: tuple[str, ...] = ("model",)
     """The digests of a plan that together make `experiments.model_digest`."""
+    corrected_tables: tuple[str, ...] = ()
+    """Those in which a release stored false values. `sql/_corrected_TABLE.sql` gives the right ones."""
 
     def plan_files(self, job: RecursionJob, workspace: Workspace) -> "RunPlan":
         """Open the job's data, build its model, and try them."""

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fpray.analysis.corrections import corrected
 from fpray.cluster.events import Done, Failed
 from fpray.cluster.start import connected
 from fpray.core.rows import Row
@@ -168,7 +169,7 @@ class Replay:
 
     def _compare(self, key: str, ids: list[int], tables: Mapping[str, pa.Table]) -> Iterator[Replayed]:
         row_types = _compared_row_types(self.experiments[key].plan)
-        stored = {name: self._stored(key, name, ids) for name in row_types}
+        stored = self._stored(key, list(row_types), ids)
         replayed = {name: _by_input(tables[name].to_pylist() if name in tables else []) for name in row_types}
         for input_id in ids:
             stored_trace = next(iter(stored[TraceRow.table][input_id]), {})
@@ -176,16 +177,21 @@ class Replay:
             if not claims_nothing:
                 yield Replayed(input_id, stored_trace.get("certified"), _problem(row_types, stored, replayed, input_id))
 
-    def _stored(self, key: str, table_name: str, ids: list[int]) -> RowsByInput:
-        rows = []
+    def _stored(self, key: str, table_names: list[str], ids: list[int]) -> dict[str, RowsByInput]:
+        """These inputs' rows as the run's views show them, by table."""
+        rows: dict[str, list[Record]] = {name: [] for name in table_names}
         for commit in self.manifest.of(key):
             may_hold_some = any(start <= ids[-1] and ids[0] < stop for start, stop in commit.ranges)
-            if not may_hold_some or table_name not in commit.parts:
+            if not may_hold_some:
                 continue
-            table = self.read_part(commit.parts[table_name])
-            if table is not None:
-                rows += table.filter(pc.is_in(table["input_id"], pa.array(ids))).to_pylist()
-        return _by_input(rows)
+            tables = {}
+            for name in commit.parts.keys() & table_names:
+                table = self.read_part(commit.parts[name])
+                if table is not None:
+                    tables[name] = table.filter(pc.is_in(table["input_id"], pa.array(ids)))
+            for name, table in corrected(self.manifest.kind, tables).items():
+                rows[name] += table.to_pylist()
+        return {name: _by_input(of_table) for name, of_table in rows.items()}
 
 
 def _compared_row_types(plan: RunPlan) -> dict[str, type[Row]]:

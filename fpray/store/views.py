@@ -59,6 +59,12 @@ def connect(runs: Sequence[ArrowTables]) -> Connection:
     return connection
 
 
+def redefine(connection: Connection, name: str, query: str) -> None:
+    """Put a query in the place of a view. The query finds what the view was as `_stored_NAME`."""
+    connection.execute(f"ALTER VIEW {_quoted(name)} RENAME TO {_quoted(f'_stored_{name}')}")
+    connection.execute(f"CREATE VIEW {_quoted(name)} AS {query}")
+
+
 def id_prefix(run_number: int) -> str:
     """Among several runs, what one run's experiment ids start with. Two can hold the same, and joins must part them."""
     return f"{run_number + 1}:"

@@ -11,5 +11,6 @@ FAMILY = Family(
     job=FeaturesJob,
     rows=(FeatureTrace, FeatureStep, FeatureSample, CheckRow, *AUDIT_ROWS),
     training_job=ClassifierTrainingJob,
+    corrected_tables=("controls",),
     staged_jobs={"audit": AuditJob},
 )

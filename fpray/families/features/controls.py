@@ -115,10 +115,15 @@ def reseed(real: RealTraces) -> list[ControlRow]:
     starts = [trace.path[-1] for trace in real.traces]
     reseeded = replace(real.system, subjects=subjects)
     rows = _recurse_again(real, "reseed", reseeded, starts, _predictions_only(real.observer))
-    for control, judged in rows:
+    for (control, judged), real_steps in zip(rows, real.steps, strict=True):
         judged.withhold_verdict()
-        if not judged.error:
-            control.control_met = judged.n_steps == 0
+        if judged.error:
+            continue
+        control.control_met = judged.n_steps == 0
+        # The observer takes a first state for the input. This one is the fixed point, which can have another class.
+        judged.prediction = real_steps[-1].prediction
+        if judged.n_steps == 0:
+            judged.final_prediction = judged.prediction
     return [control for control, _ in rows]
 
 
