@@ -1,4 +1,4 @@
-"""A folder in which 0.2.0 stored false `reseed` predictions, under two defaults that have changed since."""
+"""Folders of 0.2.0 under what has changed since: `reseed` predictions, two defaults, and the lift of rules."""
 
 import json
 import shutil
@@ -64,3 +64,14 @@ def test_it_verifies_from_its_stored_settings_and_from_its_job(ray_cluster, tmp_
     options = {"job": JOB, "set": AS_RELEASED} if job_given else {}
     verified = fpray.verify(folder, quiet=True, **options)
     assert verified.passed and [row["traces"] for row in verified.checked] == [39, 4]
+
+
+def test_a_released_run_of_rules_gets_its_lift_and_keeps_its_traces(ray_cluster, tmp_path):
+    copy = shutil.copytree(RELEASED, tmp_path / "released")
+    folder, job = copy / "runs" / "rules", copy / "jobs" / "rules.yaml"
+    parts = set((folder / "traces").iterdir())
+    assert fpray.verify(folder, job=job, quiet=True).passed
+
+    (summary,) = records(fpray.run(job, folder, quiet=True), "summary")
+    assert summary["lift"] is not None and set((folder / "traces").iterdir()) == parts
+    assert fpray.verify(folder, job=job, quiet=True).passed

@@ -4,4 +4,4 @@ from fpray.families.family import Family
 from fpray.families.rules.rows import RuleStep, RuleTrace
 from fpray.families.rules.settings import RulesJob
 
-FAMILY = Family(package=__name__, job=RulesJob, rows=(RuleTrace, RuleStep))
+FAMILY = Family(package=__name__, job=RulesJob, rows=(RuleTrace, RuleStep), standing_stages=("verdict",))

@@ -6,7 +6,7 @@ from typing import Literal
 
 from fpray.core.functions import locate_function
 from fpray.core.settings import Settings, setting
-from fpray.families.settings import RecursionJob
+from fpray.families.settings import LiftSettings, RecursionJob
 from fpray.inputs.settings import locate_data
 from fpray.models.classifiers.settings import TableModel
 from fpray.recursion.properties import OfClassifiers, SamePrediction, check_distinct
@@ -38,6 +38,8 @@ class RulesJob(RecursionJob):
     explainer: Ruling = setting(Ruling())
     properties: tuple[OfClassifiers, ...] = (SamePrediction(),)
     controls: tuple[Literal["reseed"], ...] = ("reseed",)
+    verdict: LiftSettings = setting(LiftSettings(), identity=False)
+    """What is measured of the rules afterwards. The recursion is the same, so a finished run can get more."""
 
     def __post_init__(self) -> None:
         check_distinct(self.properties)

@@ -23,7 +23,7 @@ class Formula:
 @pytest.mark.parametrize(("formula", "precision"), [("(a & b) | (c & d & e)", 0.95), ("a | (b & c)", 0.6)])
 def test_precision_coverage_and_length_against_enumeration(formula, precision):
     explainer = {"precision": precision, "beam": 10}
-    traced = fpray.trace(Formula(formula), CUBE, explainer, kind="rules", max_steps=1)
+    traced = fpray.trace(Formula(formula), CUBE, explainer, kind="rules", max_steps=1, verdict={"sample": 0})
     cube, classes = CUBE.to_numpy(), CUBE.eval(formula).to_numpy()
 
     def exact(i, mask):
@@ -100,6 +100,7 @@ def test_the_example_runs_resumes_and_verifies(ray_cluster, tmp_path):
 
 
 def test_one_step_allows_no_certificate_and_the_summary_says_so():
-    one, two = (records(fpray.trace(Formula("a"), CUBE, kind="rules", max_steps=n), "summary")[0] for n in (1, 2))
+    options = {"kind": "rules", "verdict": {"sample": 0}, "set": {"data.limit": 2}}
+    one, two = (records(fpray.trace(Formula("a"), CUBE, max_steps=n, **options), "summary")[0] for n in (1, 2))
     assert (one["preserved"], one["certified"], one["certified_high"], two["certified"]) == (1, None, None, 1)
     assert "cannot be certified with `max_steps: 1`" in one["conclusion"]
