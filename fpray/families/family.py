@@ -50,6 +50,8 @@ class Family:
     """The digests of a plan that together make `experiments.model_digest`."""
     takes_truth: bool = False
     """Its explanations can be held against the `truth` that a caller gives to `trace`."""
+    corrected_tables: tuple[str, ...] = ()
+    """Those in which a release stored false values. `sql/_corrected_TABLE.sql` gives the right ones."""
 
     def plan_files(self, job: RecursionJob, workspace: Workspace) -> "RunPlan":
         """Open the job's data, build its model, and try them."""

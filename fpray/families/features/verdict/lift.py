@@ -134,8 +134,7 @@ class LiftMeter:
         live_shares = np.bincount(places.numbers, one.live[places.features]) / sizes
         kept_shares = np.bincount(places.numbers, one.final[places.features]) / sizes
         for name, live, kept in zip(places.names, live_shares, kept_shares, strict=True):
-            if live:
-                yield PlaceRow(input_id=one.subject.input_id, place=name, live=live, kept=kept)
+            yield PlaceRow(input_id=one.subject.input_id, place=name, live=live, kept=kept)
 
 
 def _agreement_with(explainer: Explainer[Explaining], one: Explained) -> float | None:

@@ -7,7 +7,7 @@ from fpray.core.rows import Row
 
 @dataclass(kw_only=True)
 class PlaceRow(Row):
-    """How much of one place an input's fixed point keeps. A place in which nothing is live has no row."""
+    """How much of one place an input's fixed point keeps."""
 
     table = "kept_places"
     in_every_run = True
