@@ -22,9 +22,10 @@ from fpray.recursion import rows as general_rows
 PAGES = {path: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 TEXT = "\n".join(PAGES.values())
 OF_EVERY_JOB = ["jobs", "clusters"]
+FEATURES_PAGES = ["features", "own-model", "certificates", "verdict", "truth", "curves"]
 JOBS = {
-    "features": (family("features").job, ["features", "own-model", "certificates", "truth"]),
-    "audit": (family("features").staged_jobs["audit"], ["audit", "features", "own-model", "certificates", "truth"]),
+    "features": (family("features").job, FEATURES_PAGES),
+    "audit": (family("features").staged_jobs["audit"], ["audit", *FEATURES_PAGES]),
     "prototypes": (family("prototypes").job, ["prototypes", "own-model", "certificates"]),
     "sae": (family("sae").job, ["sae"]),
     "rules": (family("rules").job, ["rules", "own-model", "certificates"]),
@@ -123,7 +124,7 @@ def test_each_explainers_row_has_its_own_defaults():
 def test_every_dotted_key_of_the_manual_exists():
     declared = {key for job, _ in JOBS.values() for key in defaults_by_key(job)}
     blocks = {key.rpartition(".")[0] for key in declared}
-    written = set(re.findall(r"`((?:data|model|explainer|training|resources|audit)\.\w[\w.]*)", TEXT))
+    written = set(re.findall(r"`((?:data|model|explainer|training|resources|audit|verdict)\.\w[\w.]*)", TEXT))
     no_keys = {"model.json", "model.safetensors", "model.layers.23.mlp"}
     assert len(written) > 40 and written - declared - blocks - no_keys == set()
 

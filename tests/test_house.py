@@ -34,12 +34,13 @@ def words_of_families():
     columns = {column for row_type in row_types for column in declared_columns(row_type)}
     compound_columns = {column for column in columns if "_" in column}
     general_columns = {column for row_type in general for column in declared_columns(row_type)}
-    return {*FAMILIES, *tables, *compound_columns, "latents", "prototype"} - general_columns - {"features"}
+    general_words = {*general_columns, "features", "kept_share"}  # `summary` has the last, whatever the family.
+    return {*FAMILIES, *tables, *compound_columns, "latents", "prototype"} - general_words
 
 
 def test_nothing_outside_families_names_one():
     forbidden = words_of_families()
-    assert {"sae", "audit_pairs", "cut_off", "kept_share"} <= forbidden
+    assert {"sae", "audit_pairs", "cut_off", "final_kept_share"} <= forbidden
     outside = {path: " ".join(strings(tree)) for path, tree in TREES.items() if path.parts[0] != "families"}
     for path in (PACKAGE / "analysis").glob("*.sql"):
         outside[path.name] = re.sub(r"--.*", "", path.read_text(encoding="utf-8"))

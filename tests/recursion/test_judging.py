@@ -3,10 +3,10 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fpray.recursion.judging import judge
 from fpray.recursion.loop import Outcome, Trace
 from fpray.recursion.properties import FetchedProperty
 from fpray.recursion.rows import ClassifierStep, StepRow, TraceRow
-from fpray.recursion.verdict import judge
 
 
 @given(st.sampled_from(Outcome), st.lists(st.booleans(), min_size=1, max_size=6), st.booleans())

@@ -17,6 +17,8 @@ OPENED_ONLY = ["text"]
 """The id of a classifier of transformers covers the folder that it was loaded from, so its run can't move."""
 AS_RELEASED = {"table": {"explainer.baseline": "median"}}
 """The keys that bring back a default which has changed since."""
+WITH_A_VERDICT = ("features", "rules")
+"""The kinds whose conclusions tell of the verdict, which 0.2.0 lacked."""
 UNCERTIFIABLE = {
     "certified": None,
     "certified_low": None,
@@ -44,13 +46,18 @@ def answers(name):
 def assert_answers_as_released(run, name):
     expected = answers(name)
     for view, held in expected["views"].items():
-        relation = run.sql(f"FROM {view}")
-        assert (relation.columns, len(relation.fetchall())) == (held["columns"], held["rows"]), view
+        assert len(run.sql(f"FROM {view}").to_arrow_table().select(held["columns"])) == held["rows"], view
     for query, held in expected["queries"].items():
         relation = run.sql(query)
-        assert relation.columns == held["columns"], query
-        for row, expected_row in zip(relation.fetchall(), held["rows"], strict=True):
+        positions = [relation.columns.index(column) for column in held["columns"]]
+        rows = [[row[position] for position in positions] for row in relation.fetchall()]
+        if query == "summary":  # It is ranked by lift, once a resumed run has that.
+            names = [row[0] for row in held["rows"]]
+            rows.sort(key=lambda row: names.index(row[0]))
+        for row, expected_row in zip(rows, held["rows"], strict=True):
             for column, value, expected_value in zip(held["columns"], row, expected_row, strict=True):
+                if column == "conclusion" and run.manifest.kind in WITH_A_VERDICT:
+                    continue
                 if isinstance(value, float):
                     value = pytest.approx(value, rel=1e-3, abs=1e-5)
                 assert value == expected_value, f"{query}.{column}"
@@ -81,6 +88,15 @@ def test_a_run_verifies_and_resumes_to_the_same_answers(ray_cluster, copy, name)
     resumed = fpray.run(job, folder, set=AS_RELEASED.get(name), quiet=True)
     assert not lost.exists()
     assert_answers_as_released(resumed, name)
+    if resumed.manifest.kind in WITH_A_VERDICT:
+        assert all(lift is not None for (lift,) in resumed.sql("summary").select("lift").fetchall())
+
+
+def test_a_released_run_says_how_to_get_the_verdict():
+    run = fpray.open(RELEASED / "runs" / "images")
+    assert set(run.sql("summary").select("lift", "verdict").fetchall()) == {(None, "undecided")}
+    ((_, sentence),) = run.sql("advice").fetchall()
+    assert "run its job again into the same folder" in sentence
 
 
 def test_a_table_run_names_the_key_that_brings_its_baseline_back(copy):

@@ -15,9 +15,9 @@ from fpray.families.features.surroundings import counterexample, stability
 from fpray.families.features.system import Masking
 from fpray.models.classifiers.classifier import Classifier
 from fpray.recursion.classes import classify
+from fpray.recursion.judging import jaccard, judge
 from fpray.recursion.loop import Trace
 from fpray.recursion.properties import CustomProperty, Property, apply_properties
-from fpray.recursion.verdict import jaccard, judge
 
 
 class MaskedRow(NamedTuple):

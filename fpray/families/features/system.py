@@ -15,8 +15,8 @@ from fpray.families.features.explainers.base import Explainer, Query
 from fpray.families.features.explainers.keep import keep
 from fpray.families.features.explainers.settings import Explaining
 from fpray.inputs.cut import Cut
+from fpray.recursion.judging import jaccard
 from fpray.recursion.loop import System
-from fpray.recursion.verdict import jaccard
 
 
 class Subject(NamedTuple):

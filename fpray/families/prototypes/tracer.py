@@ -15,10 +15,10 @@ from fpray.families.prototypes.rows import PrototypeStep, PrototypeTrace
 from fpray.families.prototypes.settings import PrototypesJob
 from fpray.inputs.image.decoding import to_png
 from fpray.recursion.classes import classify
+from fpray.recursion.judging import judge
 from fpray.recursion.loop import Trace, recurse
 from fpray.recursion.properties import Property, apply_properties
 from fpray.recursion.rows import SampleRow
-from fpray.recursion.verdict import judge
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from fpray.families.rationales.system import Ask, Embed, Exchange, Rationalizing
 from fpray.families.rationales.words import same_answer, words
 from fpray.inputs.text.readable import storable, unreadable
 from fpray.models.language.chat import Reply
+from fpray.recursion.judging import judge, set_overlap
 from fpray.recursion.loop import Trace, recurse
-from fpray.recursion.verdict import judge, set_overlap
 
 BLANK = Reply("", 0, cut_off=False)
 

@@ -21,10 +21,10 @@ from fpray.inputs.table.columns import Values
 from fpray.inputs.table.medium import TableMedium
 from fpray.models.classifiers.classifier import Classifier
 from fpray.recursion.classes import NOT_FINITE, classify
+from fpray.recursion.judging import judge, set_overlap
 from fpray.recursion.loop import Outcome, Trace, recurse
 from fpray.recursion.properties import Property, apply_properties
 from fpray.recursion.rows import ControlRow
-from fpray.recursion.verdict import judge, set_overlap
 
 NO_CLASS = -1
 

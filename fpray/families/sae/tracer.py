@@ -24,10 +24,10 @@ from fpray.models.language import backends
 from fpray.models.language.model import LanguageModel
 from fpray.models.language.patching import Reading
 from fpray.recursion.classes import NOT_FINITE
+from fpray.recursion.judging import judge, set_overlap
 from fpray.recursion.loop import Trace, recurse
 from fpray.recursion.properties import Property, apply_properties
 from fpray.recursion.rows import ControlRow
-from fpray.recursion.verdict import judge, set_overlap
 
 SKETCH_WIDTH = 128
 

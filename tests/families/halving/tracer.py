@@ -2,9 +2,9 @@
 
 from fpray.families.halving.rows import HalvingStep, HalvingTrace
 
+from fpray.recursion.judging import judge
 from fpray.recursion.loop import System, recurse
 from fpray.recursion.properties import SamePrediction, apply_properties
-from fpray.recursion.verdict import judge
 
 PROPERTIES = [SamePrediction()]
 

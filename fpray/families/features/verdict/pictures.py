@@ -44,7 +44,7 @@ def _mean_fixed_points(queries: Queries, experiment: Record) -> Iterator[Figure]
 
     draw = _heat_map if is_of_images else _most_kept
     strips = [Strip([draw(experiment, row)], _label(experiment, row)) for row in rows]
-    note = "By predicted class, over the verdict's sample, certified or not, less inputs that equal the baseline. "
+    note = "By predicted class, over the verdict's sample, certified or not. "
     if is_of_images:
         note += "How often each pixel is kept: black is never, orange half the time, and white always."
     else:
