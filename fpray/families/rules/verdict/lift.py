@@ -23,7 +23,7 @@ FEWEST_COLUMNS_TO_TEST = 2
 """With one column, even rules for two models that have nothing in common often agree."""
 
 
-class Explained(NamedTuple):
+class RuledInput(NamedTuple):
     """One input that has a trace, with the columns of its first rule and of its last."""
 
     values: Values
@@ -67,14 +67,14 @@ class RuleLiftMeter:
             return row
 
         seed = input_seed(self.tracer.job.seed, row.input_id)
-        one = Explained(input_row.input, stored["prediction"], seed, stored["first_mask"], stored["final_mask"])
+        one = RuledInput(input_row.input, stored["prediction"], seed, stored["first_mask"], stored["final_mask"])
         self._add_lifts(row, one)
         if row.input_id in self.tested_ids and row.donors and len(one.values) >= FEWEST_COLUMNS_TO_TEST:
             row.agreement_on_repeat = _agreement_with(self.tracer.anchors, one)
             row.agreement_on_other_model = _agreement_with(self.untrained_anchors, one)
         return row
 
-    def _add_lifts(self, row: LiftRow, one: Explained) -> None:
+    def _add_lifts(self, row: LiftRow, one: RuledInput) -> None:
         donors = self.donors.against(one.target, self.n_donors, np.random.RandomState(derive(one.seed, "donors")))
         row.donors = len(donors)
         if not donors:
@@ -92,13 +92,13 @@ class RuleLiftMeter:
         row.first_chance = self._share_staying(one, one.first[shuffles], fillings)
         row.first_lift = row.first_precision - row.first_chance
 
-    def _share_staying(self, one: Explained, own_columns: Mask, fillings: Values) -> float:
+    def _share_staying(self, one: RuledInput, own_columns: Mask, fillings: Values) -> float:
         """`own_columns` keep the input's values. It is one mask, or one for each filling."""
         classes = self.tracer.predict(np.where(own_columns, one.values, fillings))
         return float(np.mean(classes == one.target))
 
 
-def _agreement_with(anchors: Anchors, one: Explained) -> float:
+def _agreement_with(anchors: Anchors, one: RuledInput) -> float:
     """Of the stored first rule's columns and those of this search's, with the same seed and target."""
     named = np.zeros_like(one.first)
     named[columns_of(anchors(one.values, one.target, one.seed))] = True
