@@ -95,7 +95,7 @@ def test_a_table_lists_its_most_kept_columns():
     drawn = shown(traced(model, table, {"name": f"{ORDERINGS}:no_opinion", "baseline": "median"}))
     texts = {label: "".join(text for text, _ in pieces) for label, pieces in drawn.items()}
     assert texts["class 1\n4 inputs"] == "cause (100%), other (25%)"
-    assert texts["class 0\n3 inputs"] == "other (100%)"
+    assert texts["class 0\n6 inputs"] == "other (50%)"
 
 
 def test_without_a_verdict_there_is_no_picture():
