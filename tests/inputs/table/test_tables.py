@@ -82,8 +82,9 @@ def test_class_names_gaps_and_thresholds_of_an_estimator():
 
 
 def test_classes_that_are_named_by_numbers_are_matched_by_name():
+    explainer = {"name": "random", "baseline": {"x0": 0}}
     traced = fpray.trace(
-        torch.nn.Linear(1, 3), np.eye(3)[:, :1], "random", labels=[2, 10, 1], set={"model.classes": ["1", "10", "2"]}
+        torch.nn.Linear(1, 3), np.eye(3)[:, :1], explainer, labels=[2, 10, 1], set={"model.classes": ["1", "10", "2"]}
     )
     assert traced.traces["label"].to_pylist() == [2, 1, 0]
 
