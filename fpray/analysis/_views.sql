@@ -119,7 +119,7 @@ SELECT
         WHEN 'blind' THEN 'it gives the same masks for a model that has learnt nothing'
         WHEN 'maybe blind' THEN 'it beats chance, but its masks are not shown to depend on the model'
         WHEN 'few inputs' THEN 'a verdict takes 20 measured inputs'
-        WHEN 'no donors' THEN 'the model gives all donors one class; give data of another as `data.background`'
+        WHEN 'no donors' THEN 'the model gives all donors one class; add data of another to the source, or to `data.background`'
     END AS reason,
     CASE
         WHEN measured < 20 OR without_donors > 0 THEN NULL

@@ -28,9 +28,14 @@ controlled AS (
     FROM flags
     GROUP BY experiment
 ),
-kept AS (SELECT experiment, avg(final_kept_share) AS kept_share FROM traces GROUP BY experiment)
+kept AS (SELECT experiment, avg(final_kept_share) AS kept_share FROM traces GROUP BY experiment),
+limits AS (SELECT experiment, (settings->>'$.max_steps')::BIGINT > 1 AS is_certifiable FROM experiments)
 SELECT
-    _rates.*,
+    _rates.* REPLACE (
+        among(is_certifiable, certified) AS certified,
+        among(is_certifiable, certified_low) AS certified_low,
+        among(is_certifiable, certified_high) AS certified_high
+    ),
     kept_share,
     lift,
     lift_low,
@@ -40,6 +45,10 @@ SELECT
     controlled.* EXCLUDE (experiment, reseed_overlap),
     concat_ws(
         '; ',
+        among(
+            NOT is_certifiable,
+            'cannot be certified with `max_steps: 1`, as it takes a second step to show that a mask stays'
+        ),
         coalesce(reason, no_lift_yet()),
         'under donors the class stays for ' || percent(precision) || ', and by chance for ' || percent(chance),
         'recursion made the explanation ' || recursion,
@@ -48,6 +57,7 @@ SELECT
         among(reseed < 1, 'under another seed its fixed points move, to an overlap of ' || reseed_overlap::DECIMAL(4, 3))
     ) || '.' AS conclusion
 FROM _rates
+JOIN limits USING (experiment)
 LEFT JOIN kept USING (experiment)
 LEFT JOIN _lifts USING (experiment)
 LEFT JOIN controlled USING (experiment)

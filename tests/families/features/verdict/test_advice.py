@@ -32,6 +32,7 @@ def lifts(run, name):
 def test_the_summary_ranks_by_lift_and_the_advice_follows_the_paired_test(run):
     summary = records(run, "summary")
     assert [row["lift"] for row in summary] == sorted((row["lift"] for row in summary), reverse=True)
+    assert [row["name"] for row in summary if row["certified"] is None] == ["one step"]
     assert [row["verdict"] for row in summary] == ["informative"] * 3 + ["blind"]
 
     assert stats.ttest_rel(lifts(run, "lrp"), lifts(run, "one step")).pvalue < 0.05
