@@ -26,8 +26,8 @@ def seeded():
 
 
 def classifier(net, x):
-    """The estimators take tensors, so the medium has only to have an identity."""
-    return adopt(net, SimpleNamespace(identity=""), x, None)
+    """The estimators take tensors, so the medium needs only an identity and a word for messages."""
+    return adopt(net, SimpleNamespace(identity="", batch_title=str), x, None)
 
 
 def matrix_of(module, x):
