@@ -126,7 +126,7 @@ def test_every_dotted_key_of_the_manual_exists():
     blocks = {key.rpartition(".")[0] for key in declared}
     written = set(re.findall(r"`((?:data|model|explainer|training|resources|audit|verdict)\.\w[\w.]*)", TEXT))
     no_keys = {"model.json", "model.safetensors", "model.layers.23.mlp"}
-    assert len(written) > 40 and written - declared - blocks - no_keys == set()
+    assert len(written) > 40 and {key.rstrip(".") for key in written} - declared - blocks - no_keys == set()
 
 
 def test_the_tables_of_columns_are_those_of_the_row_types():

@@ -35,11 +35,16 @@ def outdated(experiments: Sequence[Experiment[RunPlan]], manifest: Manifest) -> 
         plan = experiment.plan
         if manifest.missing(experiment.id) and not reads_results(plan):
             changing.add(plan.follows if isinstance(plan, LaterStage) else experiment.id)
-    return [
-        experiment.id
-        for experiment in experiments
-        if reads_results(experiment.plan) and experiment.plan.follows in changing
-    ]
+
+    ids = []
+    for experiment in experiments:
+        plan = experiment.plan
+        if isinstance(plan, Measurement):  # It reads the recursion's rows, and no other stage's.
+            if manifest.missing(plan.follows):
+                ids.append(experiment.id)
+        elif reads_results(plan) and plan.follows in changing:
+            ids.append(experiment.id)
+    return ids
 
 
 @dataclass(frozen=True)

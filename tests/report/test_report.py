@@ -68,10 +68,13 @@ def traced():
 
 def test_the_page_leads_with_the_finding_and_its_filters_filter(visit, traced):
     page = visit(traced.html())
-    (summary,) = records(traced, "summary")
-    assert f"is certified for {summary['certified']:.0%} of 30 inputs" in page.inner_text("h1")
+    (lift,) = records(traced, "lift")
+    assert (
+        f"is informative: under donors its fixed points keep the class for {lift['precision']:.0%}"
+        in page.inner_text("h1")
+    )
     assert "<script>alert(1)</script> $x^$" in page.inner_text("h1")
-    assert "wrong class" in page.inner_text(".caveat")
+    assert "recursion made the explanation" in page.inner_text(".caveat")
 
     everything = page.locator("article:visible").count()
     page.select_option("select[name=class]", index=2)

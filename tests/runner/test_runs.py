@@ -186,7 +186,8 @@ def fragile_job(folder, fault="pass", threads=1, **changes):
 
 def test_each_worker_loads_the_model_once_and_has_the_threads_it_reserved(tmp_path):
     swept = fragile_job(tmp_path, threads=2, limit=600, sweep={"seed": [0, 1]}, resources={"cpus": 2})
-    fpray.run(swept, tmp_path / "run")
+    # The verdict's copy with shuffled weights would be noted as a load.
+    fpray.run(swept, tmp_path / "run", set={"verdict.sample": 0})
     loads = (tmp_path / "loads").read_text().split()
     assert 1 <= len(loads) == len(set(loads)) <= 2
 

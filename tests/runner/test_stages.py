@@ -14,7 +14,7 @@ INPUTS = 40
 
 @pytest.fixture(scope="module")
 def experiments():
-    """Two experiments. Each has a stage that needs only its inputs, and one that reads the results of both."""
+    """Two experiments. Each has a verdict, a stage that needs only its inputs, and one that reads results."""
     cases = [{"name": "a"}, {"name": "b", "seed": 1}]
     return plan_run(load(job(INPUTS, audit={}, cases=cases)))
 
@@ -26,11 +26,11 @@ def names(experiments):
 def test_the_stages_that_read_results_wait_for_all_other_work(experiments):
     first, second = in_rounds(experiments)
     assert names(first) == ["a", "a: twins", "b", "b: twins"]
-    assert names(second) == ["a: audit", "b: audit"]
+    assert names(second) == ["a: verdict", "a: audit", "b: verdict", "b: audit"]
 
 
 def test_no_round_is_empty(experiments):
-    a, _, its_audit = experiments[:3]
+    a, _, _, its_audit = experiments[:4]
     assert list(map(names, in_rounds([a]))) == [["a"]]
     assert list(map(names, in_rounds([its_audit]))) == [["a: audit"]]
 
@@ -39,9 +39,9 @@ def test_no_round_is_empty(experiments):
     ("unfinished", "expected"),
     [
         ([], []),
-        (["a"], ["a: audit"]),
+        (["a"], ["a: verdict", "a: audit"]),
         (["b: twins"], ["b: audit"]),
-        (["a: twins", "b"], ["a: audit", "b: audit"]),
+        (["a: twins", "b"], ["a: audit", "b: verdict", "b: audit"]),
         (["a: audit"], []),  # It resumes where it stopped.
     ],
     ids=str,

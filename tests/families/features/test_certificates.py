@@ -32,7 +32,7 @@ def test_a_faithful_explainer_is_certified_on_exactly_the_known_features(explain
     assert [np.flatnonzero(mask).tolist() for (mask,) in ends.fetchall()] == [KNOWN[c] for c in labels]
     (summary,), (theory,) = records(traced, "summary"), records(traced, "theory")
     assert (summary["wrong_target"], summary["random_mask"], summary["reseed"]) == (0, 0, 1)
-    assert summary["conclusion"].startswith("beats random masks") and "weak" not in summary["conclusion"]
+    assert summary["verdict"] == "informative" and "under another seed" not in summary["conclusion"]
     assert (theory["monotone"], theory["minimal"], theory["fixed_points"]) == (1, 1, 90)
 
 
@@ -40,13 +40,19 @@ def test_the_controls_alone_tell_the_random_explainer_from_a_faithful_one():
     # Class 0 wins on any one of its pixels, or none, so a mask that is random is certified too.
     net, x = linear([1.0] * 3 + [0.0] * 33, (0.1, 0.0)), planted()[1]
     lucky = records(fpray.trace(net, x, "random"), "summary")[0]
-    assert lucky["certified_low"] > 0.3 and lucky["preserved"] == 1 and "no evidence" in lucky["conclusion"]
+    assert lucky["certified_low"] > 0.3 and lucky["preserved"] == 1 and lucky["verdict"] != "informative"
 
     net, x, _ = planted()
     found = {e: {r["control"]: r for r in records(fpray.trace(net, x, e), "controls")} for e in ("lrp", "random")}
     assert found["lrp"]["random_mask"]["lead_low"] > 0.9 and found["random"]["random_mask"]["lead_low"] < 0
     assert found["random"]["reseed"]["met_high"] < found["lrp"]["reseed"]["met_low"]
     assert found["random"]["wrong_target"]["overlap"] == 1 > 0.01 > found["lrp"]["wrong_target"]["overlap"]
+
+
+def test_the_conclusion_says_how_far_fixed_points_move_under_another_seed():
+    traced = fpray.trace(demo_net(), images(10), {"name": "lime", "samples": 100}, controls=["reseed"])
+    ((overlap,),) = traced.sql("SELECT avg(control_overlap) FROM controls").fetchall()
+    assert 0 < overlap < 1 and f"to an overlap of {overlap:.3f}" in records(traced, "summary")[0]["conclusion"]
 
 
 def test_the_controls_against_their_definitions():
@@ -74,7 +80,7 @@ def test_controls_run_on_200_inputs_change_no_trace_and_can_be_turned_off():
     on, off = fpray.trace(net, x, "random"), fpray.trace(net, x, "random", controls=[])
     assert on.sql("SELECT count(DISTINCT input_id) FROM controls").fetchall()[0] == (200,)
     assert on.steps["mask"].equals(off.steps["mask"]) and not off.sql("FROM controls").fetchall()
-    assert "no control ran" in records(off, "summary")[0]["conclusion"]
+    assert records(off, "summary")[0]["wrong_target"] is None
 
 
 def test_each_property_has_its_own_result_at_each_step(tmp_path):
@@ -135,7 +141,7 @@ def test_stability_under_noise():
         stable = {"name": "stable", "noise": noise}
         return (
             fpray.trace(net, x, "lrp", properties=[stable], controls=[])
-            .sql("SELECT min(stability), bool_and(holds) FROM steps")
+            .sql("SELECT min(stability), bool_and(holds_stable) FROM steps")
             .fetchall()[0]
         )
 

@@ -32,8 +32,7 @@ def refused(message):
 
 
 def planned(job, **changes):
-    (experiment,) = plan_run(load(job, changes))
-    return experiment
+    return plan_run(load(job, changes))[0]
 
 
 # A row of the user's

@@ -17,7 +17,7 @@ EXPLAINERS = """
 import torch
 
 def first_column(model, x, target):
-    return (torch.arange(x.shape[-1]) == 0) - 0.5
+    return torch.where(torch.arange(x.shape[-1]) == 0, 1, -1)
 
 def all_columns(model, x, target):
     return torch.ones(x.shape[-1])
@@ -56,6 +56,14 @@ def test_the_one_cause_of_five_has_a_precision_of_1_against_a_chance_of_a_fifth(
     assert lift["precision"] == 1 and lift["sufficient"] == 1
     assert lift["chance"] == pytest.approx(1 / 5, abs=0.04)
     assert lift["verdict"] == "blind"
+
+
+def test_a_mask_that_lacks_a_cause_which_the_median_hides_is_not_sufficient(own):
+    table = rows()
+    table[:, 0] = np.where(np.arange(100) < 60, 1, -1)
+    traced = fpray.trace(SignOfFirstColumn(), table, {"name": own("all_columns"), "baseline": "median"}, controls=[])
+    by_class = "SELECT DISTINCT prediction, precision FROM lifts JOIN traces USING (input_id) ORDER BY 1"
+    assert traced.sql(by_class).fetchall() == [(0, 1), (1, 0)]
 
 
 def test_keeping_everything_has_no_lift(own):
