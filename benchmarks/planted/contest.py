@@ -50,7 +50,7 @@ def enter(planted, name, sort, explainer, seed, curves):
     )
     (summary,) = traced.sql("summary").to_arrow_table().to_pylist()
     masks = [mask for (mask,) in traced.sql(FINAL_MASKS).fetchall()]
-    deletion, insertion = traced.sql("SELECT avg(deletion), avg(insertion) FROM curves").fetchone()
+    ((deletion, insertion),) = traced.sql("SELECT avg(deletion), avg(insertion) FROM curves").fetchall()
     return Entrant(
         name=name,
         sort=sort,

@@ -248,14 +248,14 @@ def test_a_tables_column_of_truths_is_no_feature(keep_all, tmp_path):
     with refused("is written as a list"):
         fpray.trace(tree, frame, keep_all, truth={"columns": "age"}, **BARE)
 
-    on_the_median = {"name": keep_all, "baseline": "median"}  # An untrained model may give all rows one class.
+    on_a_row = {"name": keep_all, "baseline": dict.fromkeys(frame.columns, -1)}  # Four rows are no background.
     with_arrays = frame.assign(causes=[None if names is None else np.array(names) for names in causes])
-    traced = fpray.trace(torch.nn.Linear(3, 2), with_arrays, on_the_median, truth={"columns": "causes"}, **BARE)
+    traced = fpray.trace(torch.nn.Linear(3, 2), with_arrays, on_a_row, truth={"columns": "causes"}, **BARE)
     assert column(traced, "precision") == expected
 
     frame.assign(Causes=["age", '["AGE", "kids"]', "", "[]"]).to_csv(tmp_path / "rows.csv", index=False)
     (tmp_path / "net.py").write_text("import torch\n\ndef build():\n    return torch.nn.Linear(3, 2)\n")
-    changes = {"model": {"source": f"{tmp_path}/net.py:build"}, "explainer": on_the_median}
+    changes = {"model": {"source": f"{tmp_path}/net.py:build"}, "explainer": on_a_row}
     assert column(here(planned(tmp_path / "rows.csv", {"columns": "causes"}, **changes)), "precision") == expected
 
 
