@@ -49,7 +49,7 @@ def renumbered(table, first_id):
 
 
 def write_run(out, copies):
-    (experiment,) = plan_run(load(DEMO, {"explainer.name": "lrp", "data.limit": SIZE}))
+    experiment, *_ = plan_run(load(DEMO, {"explainer.name": "lrp", "data.limit": SIZE}))
     tabulator = tabulator_for(experiment)
     program = tabulator.around(experiment.plan.program)
     process = program.start(program.load("cpu"))

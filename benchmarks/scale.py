@@ -79,7 +79,7 @@ def answering_at_once(program, shard):
 
 def shards_a_second(folder, count=600):
     """Reading, sending, receiving and committing real shards, whose result the workers have ready."""
-    (experiment,) = plan_run(load(folder / "job.yaml"))
+    experiment, *_ = plan_run(load(folder / "job.yaml"))
     plan = experiment.plan
     size = plan.shard_size
     tabulator = tabulator_for(experiment)

@@ -73,7 +73,7 @@ def timed(work):
 
 def set_up(changes):
     """The demo's plan, and all that a worker does with a shard, down to its Arrow tables."""
-    (experiment,) = plan_run(load(DEMO, changes | {"controls": []}))
+    experiment, *_ = plan_run(load(DEMO, changes | {"controls": []}))
     program = tabulator_for(experiment).around(experiment.plan.program)
     return experiment.plan, program.start(program.load("cpu"))
 

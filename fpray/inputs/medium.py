@@ -138,9 +138,10 @@ class Medium(ABC, Generic[Decoded]):
         """What other inputs give for each place of this one. By default it is the donor as it stands."""
         return donor
 
-    def elsewhere(self, mask: Mask, live: Mask, cutting: Cutting, stream: np.random.RandomState) -> Mask:
-        """A chance mask: as many of the live features, in another place. By default all move along by one offset."""
-        return rolled_among(mask[None], live[None], stream.random())[0]
+    def elsewhere(self, mask: Mask, live: Mask, cutting: Cutting, stream: np.random.RandomState, count: int) -> Mask:
+        """`count` chance masks, which keep as many live features in another place. By default all move alike."""
+        copies = np.tile(mask, (count, 1, 1))
+        return rolled_among(copies, live[None], stream.random(count))[:, 0]
 
     @abstractmethod
     def places(self, decoded: Decoded, segments: Tensor) -> Places:

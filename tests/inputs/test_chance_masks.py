@@ -16,13 +16,13 @@ def test_it_keeps_as_many_features_and_only_live_ones(seed, live_share):
     stream = np.random.RandomState(seed)
     live = stream.random(54) < live_share
     mask = live & (stream.random(54) < 0.4)
-    moved = MEDIUM.elsewhere(mask, live, PIXELS, stream)
-    assert moved.sum() == mask.sum() and not (moved & ~live).any()
+    moved = MEDIUM.elsewhere(mask, live, PIXELS, stream, 3)
+    assert (moved.sum(1) == mask.sum()).all() and not (moved & ~live).any()
 
 
 def test_where_all_is_live_it_is_a_shift_and_every_shift_occurs():
     stream = np.random.RandomState(0)
     mask = stream.random((6, 9)) < 0.3
     shifts = {np.roll(mask, (down, right), (0, 1)).tobytes() for down in range(6) for right in range(9)}
-    moved = {MEDIUM.elsewhere(mask.flatten(), np.ones(54, bool), PIXELS, stream).tobytes() for _ in range(1000)}
+    moved = set(map(bytes, MEDIUM.elsewhere(mask.flatten(), np.ones(54, bool), PIXELS, stream, 1000)))
     assert moved == shifts

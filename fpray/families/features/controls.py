@@ -70,7 +70,7 @@ def wrong_target(real: RealTraces) -> list[ControlRow]:
     offsets = [1 + system.stream(row, "wrong target").randint(n_classes - 1) for row in range(len(real.traces))]
     targets = (system.target + system.target.new_tensor(offsets)) % n_classes
     starts = [trace.path[0] for trace in real.traces]
-    aimed = replace(system, target=targets)
+    aimed = system.aimed_at(targets)
     rows = _recurse_again(real, "wrong_target", aimed, starts, _predictions_only(real.observer))
     for (control, judged), target in zip(rows, targets.tolist(), strict=True):
         judged.withhold_verdict()

@@ -44,7 +44,7 @@ class Masking(System[Mask]):
     target: Tensor
     """The prediction for each original input. It stays the target, whatever is predicted later."""
     memory: dict[Any, Any] = field(default_factory=dict, init=False)
-    """What the explainer keeps from step to step. A changed copy of the system starts without it."""
+    """What the explainer keeps from step to step. A copy that `replace` makes starts without it."""
     known_logits: dict[tuple[int, bytes], Numbers] = field(default_factory=dict, init=False)
     """By row and mask, those that the explainer has had to compute."""
 
@@ -56,7 +56,15 @@ class Masking(System[Mask]):
         """The system for some of the rows, which are numbered anew."""
         index = torch.tensor(rows, dtype=torch.int64)
         subjects = [self.subjects[row] for row in rows]
-        return replace(self, subjects=subjects, cut=self.cut[index], target=self.target[index])
+        some = replace(self, subjects=subjects, cut=self.cut[index], target=self.target[index])
+        some.memory.update(self.memory)
+        return some
+
+    def aimed_at(self, targets: Tensor) -> Self:
+        """The system that explains other classes. It need not ask the model again about the same masked inputs."""
+        aimed = replace(self, target=targets)
+        aimed.memory.update(self.memory)
+        return aimed
 
     def stream(self, row: int, purpose: str, mask: Mask | None = None) -> np.random.RandomState:
         """Randomness that depends on the input and, if given, its state: never on the rest of the batch."""

@@ -134,14 +134,17 @@ class ImageMedium(ContinuousMedium[Floats]):
         """
         return (1 - SECOND_DONORS_SHARE) * donor + SECOND_DONORS_SHARE * second_donor
 
-    def elsewhere(self, mask: Mask, live: Mask, cutting: Cutting, stream: np.random.RandomState) -> Mask:
+    def elsewhere(self, mask: Mask, live: Mask, cutting: Cutting, stream: np.random.RandomState, count: int) -> Mask:
         """Pixels and patches move sideways and then down. Where all are live, that is a shift with wrapped edges."""
         if cutting.features == "superpixels":
-            return super().elsewhere(mask, live, cutting, stream)
+            return super().elsewhere(mask, live, cutting, stream, count)
         n_columns = ceil(self.shape[2] / (cutting.patch_size or 1))
         live_grid = live.reshape(-1, n_columns)
-        sideways = rolled_among(mask.reshape(live_grid.shape), live_grid, stream.random())
-        return rolled_among(sideways.T, live_grid.T, stream.random()).T.flatten()
+        copies = np.tile(mask.reshape(live_grid.shape), (count, 1, 1))
+        turns_sideways, turns_down = stream.random((count, 2)).T
+        moved_sideways = rolled_among(copies, live_grid, turns_sideways)
+        moved_down = rolled_among(moved_sideways.swapaxes(1, 2), live_grid.T, turns_down)
+        return moved_down.swapaxes(1, 2).reshape(count, -1)
 
     def places(self, decoded: Floats, segments: Tensor) -> Places:
         """The squares of a coarse grid."""

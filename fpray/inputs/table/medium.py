@@ -73,10 +73,10 @@ class TableMedium(ContinuousMedium[Values]):
     def received(self, inputs: Sequence[Values], device: str, dtype: torch.dtype) -> Tensor:
         return self.batch(np.stack(inputs), device, dtype)
 
-    def elsewhere(self, mask: Mask, live: Mask, cutting: Cutting, stream: np.random.RandomState) -> Mask:
+    def elsewhere(self, mask: Mask, live: Mask, cutting: Cutting, stream: np.random.RandomState, count: int) -> Mask:
         """Columns have no order, so there is no shape to keep."""
-        shuffled = np.zeros_like(mask)
-        shuffled[live] = stream.permutation(mask[live])
+        shuffled = np.zeros((count, len(mask)), bool)
+        shuffled[:, live] = [stream.permutation(mask[live]) for _ in range(count)]
         return shuffled
 
     def places(self, decoded: Values, segments: Tensor) -> Places:

@@ -34,7 +34,7 @@ class Query:
     seeds: Sequence[int]
     """One for each input and the same at every step, which makes a sampling explainer a function."""
     memory: dict[Hashable, Any] = field(default_factory=dict)
-    """What explainers remember from an input's earlier steps. Each key begins with the input's seed."""
+    """What explainers remember from an input's earlier steps, under any target. Each key begins with its seed."""
     logits: list[Tensor] = field(default_factory=list)
     """An explainer that has computed the model's logits for the whole batch may leave them here, to save a pass."""
 

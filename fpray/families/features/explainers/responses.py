@@ -13,6 +13,8 @@ from fpray.models.classifiers.classifier import Classifier
 FLOAT64_ROUNDING = 1e-9
 """Up to this share of an input's largest score, a score may be nothing but rounding."""
 FLOAT32_ROUNDING = 1e-5
+MOST_CLASSES_REMEMBERED = 100
+"""Of a model with more, only the target's output is remembered."""
 
 
 def responses(
@@ -21,19 +23,22 @@ def responses(
     """The target's output for a query of one input, under each of `masks`. `to_outputs` makes outputs from logits.
 
     Masks that differ only in features that are already gone give the same input. The model sees that input once,
-    within a step and across steps.
+    within a step, across steps, and across targets.
     """
     masks = masks & query.masks.cpu().numpy()
     keys = list(map(bytes, np.packbits(masks, axis=1)))
-    remembered: dict[bytes, float] = query.memory.setdefault((query.seeds[0], to_outputs), {})
+    target = int(query.target)
+    classes = range(model.n_classes) if model.n_classes <= MOST_CLASSES_REMEMBERED else range(target, target + 1)
+    remembered: dict[bytes, NDArray[np.floating]] = query.memory.setdefault((query.seeds[0], to_outputs, classes), {})
 
     new_rows = {key: row for row, key in enumerate(keys) if key not in remembered}
     if new_rows:
         new_masks = torch.from_numpy(masks[list(new_rows.values())])
         logits = [model.logits(query.cut.support(batch)) for batch in new_masks.split(model.batch_size)]
-        outputs = to_outputs(torch.cat(logits))[:, int(query.target)]
-        remembered.update(zip(new_rows, outputs.tolist(), strict=True))
-    return torch.tensor([remembered[key] for key in keys], dtype=torch.float64)
+        outputs = to_outputs(torch.cat(logits))[:, list(classes)]
+        remembered.update(zip(new_rows, outputs.double().numpy(), strict=True))
+    known_outputs = np.array([remembered[key] for key in keys])
+    return torch.from_numpy(known_outputs[:, classes.index(target)])
 
 
 def probabilities(logits: Tensor) -> Tensor:

@@ -104,18 +104,16 @@ class LiftMeter:
         # Each donor has a chance mask of its own. The first mask and the final one are moved by the same offsets.
         stream = one.system.stream(0, "chance masks")
         medium = self.tracer.model.medium
-        chance_masks = [medium.elsewhere(mask, one.live, self.tracer.cutting, stream) for _ in fillings]
+        chance_masks = medium.elsewhere(mask, one.live, self.tracer.cutting, stream, len(fillings))
         return Precisions(
-            of_mask=self._share_staying(one, [mask] * len(fillings), fillings),
+            of_mask=self._share_staying(one, np.tile(mask, (len(fillings), 1)), fillings),
             of_chance=self._share_staying(one, chance_masks, fillings),
         )
 
-    def _share_staying(self, one: Explained, masks: Sequence[Mask], fillings: Tensor) -> float:
+    def _share_staying(self, one: Explained, masks: Mask, fillings: Tensor) -> float:
         model = self.tracer.model
         cut = one.system.cut
-        own_features = np.stack(masks)
-        if not model.medium.blank_is_filled:
-            own_features |= ~one.live
+        own_features = masks if model.medium.blank_is_filled else masks | ~one.live
         own_places = cut.spread(torch.from_numpy(own_features))
         logits = model.logits(torch.where(own_places, cut.x, fillings))
         stays = logits.isfinite().all(1) & (logits.argmax(1) == one.target)
