@@ -29,6 +29,8 @@ class Data(Settings):
     """Use only the first so many inputs."""
     columns: dict[str, str] | None = setting(None, identity=False)
     """Where a table's columns have other names than ours: `{image: img, label: fine_label}`."""
+    encoding: str | None = setting(None, identity=False, min_length=1)
+    """Of a text file, by Python's name for it. By default UTF-8."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +46,7 @@ class DataWithBackground(Data):
         if self.background is None:
             return None
         renamed = {role: name for role, name in (self.columns or {}).items() if role != "label"}
-        return Data(source=self.background, columns=renamed or None)
+        return Data(source=self.background, columns=renamed or None, encoding=self.encoding)
 
 
 @contextmanager
