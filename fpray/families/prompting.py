@@ -12,7 +12,7 @@ from fpray.core.settings import Resources
 from fpray.core.work import InputRow, Program
 from fpray.core.workspace import Workspace
 from fpray.inputs.settings import Data
-from fpray.inputs.text.prompts import Prompts, open_prompts
+from fpray.inputs.text.prompts import Prompts, held_prompts, open_prompts
 from fpray.models.language import backends
 from fpray.models.language.loading import wants_gpu
 from fpray.models.language.model import LanguageModel
@@ -75,9 +75,8 @@ def open_objects(
         answers = [None] * len(prompts)
     if isinstance(prompts, str) or len(prompts) == 0 or len(answers) != len(prompts):
         raise JobError("Give a list of prompts, and as labels one answer for each, or none.")
-    records = [{"prompt": prompt, "answer": answer} for prompt, answer in zip(prompts, answers, strict=True)]
     return PromptedModel(
-        prompts=Prompts(records, {"prompt": str, "answer": str}, {}),
+        prompts=held_prompts(prompts, answers),
         settings=settings,
         net=net,
         digest=net.name_or_path or "",

@@ -23,7 +23,7 @@ class Data(Settings):
 
     source: str = setting(identity=False, min_length=1)
     """A file, a folder, a glob, a URI of one of these, or the name of a data set."""
-    split: Literal["train", "test", "validation"] | None = setting(None, identity=False)
+    split: Literal["train", "test", "validation", "all"] | None = setting(None, identity=False)
     """Which part of a source that has both. By default `test` for a run, `train` for training."""
     limit: int | None = setting(None, ge=1, identity=False)
     """Use only the first so many inputs."""
@@ -31,6 +31,8 @@ class Data(Settings):
     """Where a table's columns have other names than ours: `{image: img, label: fine_label}`."""
     encoding: str | None = setting(None, identity=False, min_length=1)
     """Of a text file, by Python's name for it. By default UTF-8."""
+    sheet: str | None = setting(None, identity=False, min_length=1)
+    """Of a workbook that has several."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +48,10 @@ class DataWithBackground(Data):
         if self.background is None:
             return None
         renamed = {role: name for role, name in (self.columns or {}).items() if role != "label"}
-        return Data(source=self.background, columns=renamed or None, encoding=self.encoding)
+        split: Literal["all"] | None = "all" if self.split == "all" else None
+        return Data(
+            source=self.background, split=split, columns=renamed or None, encoding=self.encoding, sheet=self.sheet
+        )
 
 
 @contextmanager

@@ -211,11 +211,11 @@ ROWS = pd.DataFrame({"mass": [1.0, 1.0, 5.0, 5.0], "legs": [2, 2, 4, 4], "colour
 """The medians are 3 and, of whole numbers, 2. The standard deviations are 2 and 1."""
 SOURCE = held_table(ROWS, None, Expected())
 TABLE = TableMedium(SOURCE.layout)
-GREEN_ROW = SOURCE.values[2]
+GREEN_ROW = SOURCE.rows([2])[0]
 
 
 def test_a_removed_column_gets_its_median_or_its_most_common_category():
-    cut = cut_of(TABLE, list(SOURCE.values), baseline="median")
+    cut = cut_of(TABLE, list(SOURCE.rows(range(len(SOURCE)))), baseline="median")
     nothing = np.zeros(3, bool)
     removed = cut[2:3].support(torch.from_numpy(nothing)[None])
     typical = {"mass": 3, "legs": 2, "colour": "red"}
@@ -247,7 +247,7 @@ def test_a_row_moves_in_standard_deviations_and_a_category_does_not_move():
 
 
 def test_any_two_categories_are_one_apart():
-    vectors = TABLE.vectors(cut_of(TABLE, list(SOURCE.values)).x)
+    vectors = TABLE.vectors(cut_of(TABLE, list(SOURCE.rows(range(len(SOURCE))))).x)
     squared_distances = (vectors - vectors[0]).square().sum(1)
     assert_close(squared_distances, [0, 1, 2**2 + 2**2 + 1, 2**2 + 2**2])
 

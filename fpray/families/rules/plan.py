@@ -75,7 +75,7 @@ def _plan(job: RulesJob, model: Classifier, table: TableSource, workspace: Works
 
 
 def _population(model: Classifier, table: TableSource, seed: int) -> Population:
-    rows = table.values[sample_ids(len(table), LARGEST_POPULATION, seed, "population")]
+    rows = table.rows(sample_ids(len(table), LARGEST_POPULATION, seed, "population"))
     are_usable = [not isinstance(model.medium.decode(row), Failure) for row in rows]
     return Population(rows[are_usable])
 

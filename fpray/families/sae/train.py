@@ -20,7 +20,7 @@ from fpray.families.sae.autoencoder import Sae
 from fpray.families.sae.formats import CONFIG_FILE, SPARSIFY_FILE
 from fpray.families.sae.settings import FEWEST_TOKENS, SaeTraining, SaeTrainingJob
 from fpray.inputs.source import survey
-from fpray.inputs.text.prompts import Prompts, open_prompts
+from fpray.inputs.text.prompts import held_prompts, open_prompts
 from fpray.models.folder import FORMAT
 from fpray.models.language import backends
 from fpray.models.language.anatomy import find_module
@@ -44,7 +44,7 @@ def plan_training(job: SaeTrainingJob, workspace: Workspace) -> TrainingPlan:
     find_module(model.net, job.training.hookpoint, "training.hookpoint")
     job = replace(job, model=model.settings)
     if job.data is None:
-        texts = Prompts([{}], {"prompt": str}, {})
+        texts = held_prompts([None], [None])
         ids = range(1)
     else:
         texts = open_prompts(job.data, workspace.folder, "train")

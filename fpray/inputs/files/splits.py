@@ -1,47 +1,65 @@
-"""Which split a file or a folder belongs to, as its name tells."""
+"""Which split a file or a folder belongs to, as its name tells. Where the names leave a doubt, the job must say."""
 
 import re
 from pathlib import PurePath
 
 from fpray.core.errors import JobError
-from fpray.inputs.files.file import File
 from fpray.inputs.files.listing import Files
 from fpray.inputs.settings import Data
 
-SPLIT_NAMES = {"train": {"train"}, "test": {"test"}, "validation": {"val", "valid", "validation"}}
-"""What people call each split."""
-MNIST_TEST_FILES = "t10k"
+SPLIT_OF_WORD = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["test", "testing", "t10k"], "test"),
+    **dict.fromkeys(["val", "valid", "validation", "dev", "eval"], "validation"),
+}
+LETTERS_THEN_NUMBER = re.compile(r"([a-z]+?)(?:set|data)?\d*")
+"""As in `train2017` and `testset`."""
 
 
-def files_of_split(files: Files, data: Data, default_split: str) -> list[File]:
-    """Chooses one split's files, where their names show several splits or the job asks for one. Otherwise, all."""
-    files_by_split = _files_by_split(files)
-    if len(files_by_split) <= 1 and not data.split:
-        return list(files.values())
+def files_of_split(files: Files, data: Data, default_split: str) -> Files:
+    """The files of the split that the job asks for. Unasked, those of a plain set of splits, or else all."""
+    splits_by_path = {path: _splits(path) for path in files}
+    sorts = {frozenset(splits) for splits in splits_by_path.values()}
+    if data.split == "all" or (not data.split and len(sorts) == 1):
+        return files
+
+    are_plain_splits = all(len(sort) == 1 for sort in sorts) and len({_stem(path) for path in files}) == 1
+    if not data.split and not are_plain_splits:
+        one_of_each_sort = {frozenset(splits): path for path, splits in splits_by_path.items()}
+        raise JobError(
+            f"data.source: {' and '.join(map(str, one_of_each_sort.values()))} may be different splits, or parts "
+            "of one table. Name the files that you mean, or take them all with `data.split: all`."
+        )
+
     split = data.split or default_split
-    if split not in files_by_split:
-        fix = f"Choose from: {', '.join(files_by_split)}." if files_by_split else "Leave this key out."
-        raise JobError(f"data.split: no file of {data.source} is named for `{split}`. {fix}")
-    return files_by_split[split]
+    chosen = {path: file for path, file in files.items() if splits_by_path[path] == {split}}
+    if not chosen:
+        named = sorted({split for sort in sorts if len(sort) == 1 for split in sort})
+        raise JobError(
+            f"data.split: no file of {data.source} is named for `{split}`. Choose from: {', '.join([*named, 'all'])}."
+        )
+    return chosen
 
 
 def are_splits(folders: set[str]) -> bool:
     """Are these folders named for a training split and at least one other?"""
-    splits = {split for split, names in SPLIT_NAMES.items() if folders & names}
+    splits = {SPLIT_OF_WORD.get(folder.lower()) for folder in folders} - {None}
     return "train" in splits and len(splits) > 1
 
 
-def _files_by_split(files: Files) -> dict[str, list[File]]:
-    words = {path: _words(path) for path in files}
-    files_by_split = {}
-    for split, names in SPLIT_NAMES.items():
-        if named_files := [file for path, file in files.items() if words[path] & names]:
-            files_by_split[split] = named_files
-    return files_by_split
+def _words(path: PurePath) -> list[str]:
+    return re.split(r"[\W_]+", str(path).lower())
 
 
-def _words(path: PurePath) -> set[str]:
-    words = set(re.split(r"[\W_]+", str(path).lower()))
-    if MNIST_TEST_FILES in words:
-        words.add("test")
-    return words
+def _split_of(word: str) -> str | None:
+    match = LETTERS_THEN_NUMBER.fullmatch(word)
+    return SPLIT_OF_WORD.get(match[1] if match else word)
+
+
+def _splits(path: PurePath) -> set[str]:
+    return {split for word in _words(path) if (split := _split_of(word))}
+
+
+def _stem(path: PurePath) -> frozenset[str]:
+    """The words of a path that name neither its split nor its number among the files."""
+    return frozenset(word for word in _words(path) if word.isalpha() and not _split_of(word)) - {"gz"}

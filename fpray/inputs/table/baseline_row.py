@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 
 import numpy as np
 
@@ -15,14 +15,14 @@ NumberedCategories = Mapping[int, Set[float]]
 UNKNOWN_CATEGORY = "is no category that the data or `data.background` has"
 
 
-def numbered_categories(layout: Layout, rows: Values) -> NumberedCategories:
-    """Those of these rows. A column of true and false always has both."""
+def numbered_categories(layout: Layout, values_of: Callable[[int], Values]) -> NumberedCategories:
+    """`values_of` gives a column's values. A column of true and false always has both."""
     categories = {}
     for column, kind in enumerate(layout.kinds):
         if kind == "bool":
             categories[column] = {0.0, 1.0}
         elif layout.categorical[column] and kind != "text":
-            values = rows[:, column]
+            values = values_of(column)
             categories[column] = set(values[~np.isnan(values)].tolist())
     return categories
 

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from fpray.core.errors import JobError
@@ -25,6 +26,7 @@ KINDS_OF_NUMBER: dict[str, Kind] = {
 """By what pandas' `infer_dtype` calls them."""
 MISSING = {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None"}
 """What pandas, which the model was most likely trained through, reads as missing."""
+NUMBER = r"[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)"
 WHOLE_NUMBER = r"[+-]?\d+"
 WITH_DECIMAL_COMMA = r"[+-]?\d*,\d+([eE][+-]?\d+)?"
 WITH_DECIMAL_POINT = r"[+-]?\d*\.\d+([eE][+-]?\d+)?"
@@ -32,16 +34,25 @@ PERHAPS_THOUSANDS = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
 DECORATED_NUMBER = r"[$€£]? ?-?\d[\d.,' \xa0]*([%$€£]| [^\W\d]{1,3})?"
 """A number with a currency, a unit or separators."""
 MOSTLY = 0.5
+TOTALS_ROUNDING = 1e-3
+FEWEST_TERMS = 3
+"""A row can be the sum of fewer others by chance."""
 MOST_CATEGORIES_IN_MESSAGE = 10
 
 
 class Column(NamedTuple):
     """A column's values, and what they stand for."""
 
-    values: Values
+    values: NDArray[np.floating]
     kind: Kind
     texts: tuple[str, ...] | None = None
     """The categories of a column of text, in the order of their numbers."""
+
+    def narrowed(self) -> "Column":
+        """The same in half the memory, where that changes no value."""
+        with np.errstate(over="ignore"):
+            narrow = self.values.astype(np.float32)
+        return self._replace(values=narrow) if np.array_equal(narrow, self.values, equal_nan=True) else self
 
 
 def typed_column(cells: pd.Series, fitted_categories: Sequence[str]) -> Column:
@@ -49,6 +60,8 @@ def typed_column(cells: pd.Series, fitted_categories: Sequence[str]) -> Column:
     present = cells.dropna()
     if present.empty:
         raise JobError(f"data.source: the column `{cells.name}` is empty.")
+    if isinstance(present.dtype, pd.CategoricalDtype):
+        present = present.astype(present.dtype.categories.dtype)
     cell_type = pd.api.types.infer_dtype(present)
     if cell_type == "string":
         return _categories(present, cells.index, fitted_categories)
@@ -56,13 +69,15 @@ def typed_column(cells: pd.Series, fitted_categories: Sequence[str]) -> Column:
         raise JobError(
             f"data.source: the column `{cells.name}` holds {cell_type} values. A model's are numbers or text."
         )
+    return _numbers(present, cells.index, KINDS_OF_NUMBER[cell_type])
 
-    kind = KINDS_OF_NUMBER[cell_type]
-    has_gaps = len(present) < len(cells)
-    if kind == "int" and has_gaps:
-        kind = "float"
-    values = present.map(float).reindex(cells.index)
-    return Column(values.to_numpy(float), kind)
+
+def _numbers(present: pd.Series, all_rows: pd.Index, kind: Kind) -> Column:
+    values = present.astype(float).reindex(all_rows).to_numpy()
+    if not np.isfinite(values).any():
+        raise JobError(f"data.source: the column `{present.name}` has no finite number.")
+    has_gaps = len(present) < len(all_rows)
+    return Column(values, "float" if kind == "int" and has_gaps else kind)
 
 
 def written_column(cells: pd.Series, fitted_categories: Sequence[str], semicolons: bool, is_listed: bool) -> Column:
@@ -71,13 +86,32 @@ def written_column(cells: pd.Series, fitted_categories: Sequence[str], semicolon
     `semicolons` says that those separated the file's cells, and `is_listed` that `model.categorical` has the column.
     """
     marks_of_gaps = MISSING - {category.strip() for category in fitted_categories}
-    present = cells.dropna()
-    present = present[~present.str.strip().isin(marks_of_gaps)]
+    # Each different cell is read once, under the position of its first row.
+    codes, _ = pd.factorize(cells, use_na_sentinel=False)
+    distinct = cells.drop_duplicates()
+    present = distinct[distinct.notna() & ~distinct.str.strip().isin(marks_of_gaps)]
+    column = None
     if not fitted_categories and not present.empty:
-        parsed = _parsed(present.str.strip(), semicolons, is_listed)
-        if parsed is not None:
-            present = parsed.astype(object)
-    return typed_column(present.reindex(cells.index), fitted_categories)
+        counts = pd.Series(np.bincount(codes), distinct.index)
+        column = _parsed(present.str.strip(), counts, semicolons, is_listed)
+    column = column or typed_column(present.reindex(distinct.index), fitted_categories)
+    return column._replace(values=column.values[codes])
+
+
+def refuse_totals(columns: Sequence[Column]) -> None:
+    """A first or last row that holds the sums of the others is no input, and would distort every spread."""
+    numbers = [column.values for column in columns if column.kind in ("int", "float")]
+    for row in (0, len(columns[0].values) - 1):
+        are_sums = [_is_sum(values, row) for values in numbers if np.isfinite(values[row])]
+        if sum(are_sums) > MOSTLY * len(are_sums):
+            raise JobError(f"data.source: input {row} holds the totals of the other rows. Delete that row.")
+
+
+def _is_sum(values: NDArray[np.floating], row: int) -> bool:
+    others = np.delete(values, row)
+    terms = others[np.isfinite(others) & (others != 0)]
+    is_sum = np.isclose(terms.sum(dtype=float), values[row], rtol=TOTALS_ROUNDING, atol=0)
+    return len(terms) >= FEWEST_TERMS and bool(is_sum) and abs(values[row]) > np.abs(terms).max()
 
 
 def coded_alike(column: Column, background: Column, name: str) -> tuple[Column, Column]:
@@ -100,20 +134,23 @@ def _recoded(column: Column, texts: tuple[str, ...]) -> Column:
     return Column(pd.Series(column.values).map(new_codes).to_numpy(float), "text", texts)
 
 
-def _parsed(texts: pd.Series, semicolons: bool, is_listed: bool) -> pd.Series | None:
-    """The booleans or the numbers that the texts spell, or None if they are categories."""
-    lower_case = texts.str.lower()
-    if lower_case.isin(["true", "false"]).all():
-        return lower_case == "true"
+def _parsed(texts: pd.Series, counts: pd.Series, semicolons: bool, is_listed: bool) -> Column | None:
+    """The booleans or the numbers that the texts spell, or None if they are categories. `counts` has the gaps too."""
+    if texts.str.fullmatch("true|false", case=False).all():
+        return _numbers(texts.str.lower() == "true", counts.index, "bool")
 
     numerals = texts if is_listed else _with_decimal_points(texts, semicolons)
-    is_number = pd.to_numeric(numerals, errors="coerce").notna()
+    is_number = numerals.str.fullmatch(NUMBER, case=False)
     if is_number.all():
-        # Python's own parser, since that of pandas can be off in the last digit.
-        parse = int if numerals.str.fullmatch(WHOLE_NUMBER).all() else float
-        return numerals.map(parse)
+        # Arrow's parser, since that of pandas can be off in the last digit.
+        numbers = pd.Series(pa.array(numerals).cast(pa.float64()).to_numpy(), texts.index, name=texts.name)
+        if numerals.str.fullmatch(WHOLE_NUMBER).all():
+            return _numbers(numbers + 0, counts.index, "int")  # Whole numbers have no minus zero.
+        return _numbers(numbers, counts.index, "float")
 
-    if not is_listed and (is_number.mean() > MOSTLY or texts.str.fullmatch(DECORATED_NUMBER).all()):
+    if not is_listed and (
+        np.average(is_number, weights=counts[texts.index]) > MOSTLY or texts.str.fullmatch(DECORATED_NUMBER).all()
+    ):
         first_other = is_number.idxmin()
         raise JobError(
             f"data.source: the column `{texts.name}` holds numbers, but input {first_other} has "

@@ -1,12 +1,14 @@
 """What each column of a table is, and so what the floats of a row stand for."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from fpray.core.work import Record
-from fpray.inputs.table.columns import Kind, Values
+from fpray.inputs.table.columns import Column, Kind, Values
 
 MISSING_CATEGORY = -1
 """The code that pandas gives a gap among categories."""
@@ -25,6 +27,25 @@ class Layout:
     """The median, which of whole numbers is one too, or of categories the mode."""
     spread: Values
     """The standard deviation, and zero for categories."""
+
+    @classmethod
+    def of(cls, names: tuple[str, ...], columns: Sequence[Column], listed: Collection[str]) -> Self:
+        """`listed` are the names in `model.categorical`."""
+        categorical = tuple(
+            name in listed or column.kind in ("bool", "text") for name, column in zip(names, columns, strict=True)
+        )
+        typical = []
+        spread = []
+        for column, is_categorical in zip(columns, categorical, strict=True):
+            finite = pd.Series(column.values, dtype=float).replace([np.inf, -np.inf], np.nan)
+            if is_categorical:
+                typical.append(finite.mode().min())
+            else:
+                typical.append(finite.quantile(interpolation="lower") if column.kind == "int" else finite.median())
+            spread.append(0.0 if is_categorical else finite.std(ddof=0))
+        kinds = tuple(column.kind for column in columns)
+        texts = tuple(column.texts for column in columns)
+        return cls(names, kinds, categorical, texts, np.array(typical), np.array(spread))
 
     @property
     def identity(self) -> str:

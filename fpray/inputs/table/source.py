@@ -1,4 +1,4 @@
-"""Named columns as one array of floats, with all that is needed to hand them to a model as they were."""
+"""Named columns as floats, with all that is needed to hand them to a model as they were."""
 
 import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,17 +11,18 @@ import pandas as pd
 
 from fpray.core.errors import JobError, nearest
 from fpray.core.work import Record
-from fpray.inputs.cells import as_plain_text
-from fpray.inputs.files.records import Records, open_records
+from fpray.inputs.files.opening import open_records
+from fpray.inputs.files.records import Records
 from fpray.inputs.labelled import LABEL_COLUMNS, Labelled
 from fpray.inputs.memory import InMemory, as_array, as_labels
 from fpray.inputs.roles import Renamed, find_column, renamed_columns
 from fpray.inputs.settings import BACKGROUND_SPLIT, Data, reading_background
-from fpray.inputs.table.columns import Column, Values, coded_alike, typed_column, written_column
+from fpray.inputs.table.columns import Column, Values, coded_alike, refuse_totals, typed_column, written_column
 from fpray.inputs.table.layout import Layout
 
 HASHED_GAP = -np.pi
 """What a missing value is hashed as, since NaN has many patterns of bits. Experiments' ids depend on it."""
+ROWS_HASHED_AT_A_TIME = 4096
 HELD_LABELS = " label"
 """The column that a caller's labels are put in. The space keeps it apart from the caller's own columns."""
 
@@ -44,7 +45,7 @@ class Expected(NamedTuple):
 
 
 class TableSource(Labelled):
-    """Records whose input is a row of `values`. The `layout` says what those floats stand for.
+    """Records whose input is a row of floats. The `layout` says what those stand for.
 
     With a background, the layout has the categories of both, and the background's typical values and spreads.
     """
@@ -69,19 +70,23 @@ class TableSource(Labelled):
         listed = {_same_column(name, names, "model.categorical: the") for name in expected.categorical}
         super().__init__(records, label_column, names_in_data, expected.classes or ())
 
+        if not names:
+            raise JobError("data.source: the table has no column beside its label, so there is nothing to explain.")
+
         def column_of(its_records: Records, name: str, cells: pd.Series) -> Column:
             fitted_categories = expected.categories.get(name, ())
-            if its_records.as_written:
-                return written_column(_as_texts(cells), fitted_categories, its_records.semicolons, name in listed)
-            return typed_column(cells, fitted_categories)
+            if cells.name in its_records.written:
+                return written_column(cells, fitted_categories, its_records.semicolons, name in listed).narrowed()
+            return typed_column(cells, fitted_categories).narrowed()
 
         others: dict[str, Column] = {}
         if read_background:
             with reading_background():
                 background = read_background(names)
                 others = {name: column_of(background, name, cells) for name, cells in _cells(background, names)}
+                refuse_totals(list(others.values()))
 
-        columns = []
+        self.features: list[Column] = []
         for name, (_, cells) in zip(names, _cells(records, names_in_data), strict=True):
             if not others:
                 column = column_of(records, name, cells)
@@ -89,37 +94,44 @@ class TableSource(Labelled):
                 column = others[name]._replace(values=np.full(len(cells), np.nan))
             else:
                 column, others[name] = coded_alike(column_of(records, name, cells), others[name], name)
-            columns.append(column)
+            self.features.append(column)
+        refuse_totals(self.features)
 
-        self.values = _stacked(columns)
-        self.background_values = _stacked(list(others.values())) if others else None
-        typical_of = self.values if self.background_values is None else self.background_values
-        self.layout = _layout(names, columns, listed, typical_of)
+        self.background_features = list(others.values())
+        self.layout = Layout.of(names, self.background_features or self.features, listed)
+
+    def rows(self, positions: Sequence[int]) -> Values:
+        """(positions, columns), as the layout codes them."""
+        return _stacked(self.features, list(positions))
 
     @property
     def background(self) -> InMemory | None:
         """The background's rows, coded like these."""
-        return None if self.background_values is None else InMemory(self.background_values, None)
+        return InMemory(_stacked(self.background_features, slice(None)), None) if self.background_features else None
 
-    @property
-    def all_values(self) -> Values:
-        """These rows, and then the background's."""
-        return self.values if self.background_values is None else np.vstack([self.values, self.background_values])
+    def all_values(self, column: int) -> Values:
+        """Those of one column in these rows, and then in the background's."""
+        both = [features[column].values for features in (self.features, self.background_features) if features]
+        return np.concatenate(both, dtype=np.float64)
 
     @cached_property
     def digests(self) -> dict[str, str]:
         """The baseline and the bins come from all rows, whatever the limit."""
-        digests = {"whole table": self._digest(self.values)}
-        if self.background_values is not None:
-            digests["background table"] = self._digest(self.background_values)
+        digests = {"whole table": self._digest(self.features)}
+        if self.background_features:
+            digests["background table"] = self._digest(self.background_features)
         return digests
 
-    def _digest(self, values: Values) -> str:
-        content = np.nan_to_num(values, nan=HASHED_GAP).tobytes() + self.layout.identity.encode()
-        return hashlib.sha256(content).hexdigest()
+    def _digest(self, features: Sequence[Column]) -> str:
+        digest = hashlib.sha256()
+        for start in range(0, len(features[0].values), ROWS_HASHED_AT_A_TIME):
+            rows = _stacked(features, slice(start, start + ROWS_HASHED_AT_A_TIME))
+            digest.update(np.nan_to_num(rows, nan=HASHED_GAP).tobytes())
+        digest.update(self.layout.identity.encode())
+        return digest.hexdigest()
 
     def input_of(self, position: int, record: Record) -> Values:
-        return self.values[position]
+        return np.array([column.values[position] for column in self.features], np.float64)
 
 
 def open_table(
@@ -176,35 +188,14 @@ def _same_column(name: str, among: Sequence[str], message_start: str) -> str:
 
 def _cells(records: Records, names: Sequence[str]) -> Iterator[tuple[str, pd.Series]]:
     """Each of these columns, with its cells."""
-    header = list(records.types)
-    rows = records.read(range(len(records)))
-    for name in names:
-        name_in_data = _same_column(name, header, "data.source: the model's")
-        yield name, pd.Series([row.get(name_in_data) for row in rows], name=name_in_data, dtype=object)
+    names_in_data = [_same_column(name, list(records.types), "data.source: the model's") for name in names]
+    for name, name_in_data, cells in zip(names, names_in_data, records.whole_columns(names_in_data), strict=True):
+        yield name, pd.Series(cells, name=name_in_data, dtype=object if isinstance(cells, list) else None)
 
 
 def _are_blank(cells: pd.Series) -> bool:
     return bool((cells.isna() | (cells == "")).all())
 
 
-def _stacked(columns: Sequence[Column]) -> Values:
-    return np.stack([column.values for column in columns], axis=1)
-
-
-def _as_texts(cells: pd.Series) -> pd.Series:
-    noun = f"cell of `{cells.name}`"
-    return cells.map(lambda cell: as_plain_text(cell, noun)).astype("str")
-
-
-def _layout(names: tuple[str, ...], columns: list[Column], listed: set[str], values: Values) -> Layout:
-    kinds = tuple(column.kind for column in columns)
-    texts = tuple(column.texts for column in columns)
-    categorical = tuple(name in listed or kind in ("bool", "text") for name, kind in zip(names, kinds, strict=True))
-    is_whole = [kind == "int" for kind in kinds]
-
-    finite = pd.DataFrame(values).replace([np.inf, -np.inf], np.nan)
-    median = np.where(is_whole, finite.quantile(interpolation="lower"), finite.median())
-    mode = finite.mode().iloc[0]
-    typical = np.where(categorical, mode, median)
-    spread = np.where(categorical, 0, finite.std(ddof=0))
-    return Layout(names, kinds, categorical, texts, typical, spread)
+def _stacked(columns: Sequence[Column], rows: slice | list[int]) -> Values:
+    return np.stack([column.values[rows] for column in columns], axis=1, dtype=np.float64)

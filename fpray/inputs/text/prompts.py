@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from fpray.core.work import Columns, InputRow, Record
+from fpray.core.work import InputRow, Record
 from fpray.inputs.cells import as_plain_text
-from fpray.inputs.files.parquet import ParquetRows
-from fpray.inputs.files.records import Records, open_records
+from fpray.inputs.files.opening import open_records
+from fpray.inputs.files.records import Records
 from fpray.inputs.roles import OtherColumns, Renamed, find_column, need_column, renamed_columns
 from fpray.inputs.settings import Data
 from fpray.inputs.source import Source
@@ -18,13 +18,14 @@ ROLES = ("prompt", *OPTIONAL_ROLES)
 class Prompts(Source):
     """Records whose input is a prompt. Each row has an `answer` and a `category`, which are None if it lacks them."""
 
-    def __init__(self, rows: ParquetRows | Sequence[Record], types: Columns, renamed: Renamed) -> None:
-        names = list(types)
-        self.records = Records(rows, types)
+    def __init__(self, records: Records, renamed: Renamed) -> None:
+        names = list(records.types)
+        self.records = records
         self.prompt_column = need_column("prompt", names, renamed, "prompts")
         self.optional_columns = {role: find_column(role, names, renamed, f"{role}s") for role in OPTIONAL_ROLES}
         in_use = {self.prompt_column, *self.optional_columns.values()}
-        self.others = OtherColumns(types, in_use, reserved=(*ROLES, "label"))
+        records.require(*in_use)
+        self.others = OtherColumns(records.types, in_use, reserved=(*ROLES, "label"))
         self.columns = dict.fromkeys(OPTIONAL_ROLES, str) | self.others.types
 
     def __len__(self) -> int:
@@ -44,7 +45,13 @@ class Prompts(Source):
         return InputRow(position, prompt, columns)
 
 
+def held_prompts(prompts: Sequence[str | None], answers: Sequence[str | None]) -> Prompts:
+    """Makes a source of prompts that the caller holds."""
+    rows = [{"prompt": prompt, "answer": answer} for prompt, answer in zip(prompts, answers, strict=True)]
+    return Prompts(Records(rows, {"prompt": str, "answer": str}), renamed={})
+
+
 def open_prompts(data: Data, folder: Path, default_split: str = "test") -> Prompts:
     """Opens the prompts that a job's `data` names. A relative path starts at `folder`."""
-    records = open_records(data, folder, [*ROLES, "prompts"], default_split)
-    return Prompts(records.rows, records.types, renamed_columns(data, *ROLES))
+    records = open_records(data, folder, [*ROLES, "prompts", "answers"], default_split, most_rows=data.limit)
+    return Prompts(records, renamed_columns(data, *ROLES))

@@ -1,10 +1,7 @@
 """Texts that no tokenizer can be given, and how a table can hold them all the same."""
 
-import re
-
 from fpray.core.work import Failure
-
-HALF_OF_A_SURROGATE_PAIR = re.compile("[\ud800-\udfff]")
+from fpray.inputs.cells import HALF_OF_A_SURROGATE_PAIR
 
 
 def unreadable(text: str | None, noun: str = "prompt") -> Failure | None:

@@ -1,11 +1,14 @@
 """Texts to classify, with optional labels."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from fpray.core.errors import JobError
 from fpray.core.work import Record
 from fpray.inputs.cells import as_plain_text
-from fpray.inputs.files.records import Records, open_records
+from fpray.inputs.files.opening import open_records
+from fpray.inputs.files.records import Records
 from fpray.inputs.labelled import LABEL_COLUMNS, Labelled
 from fpray.inputs.memory import as_labels
 from fpray.inputs.roles import Renamed, find_column, need_column, renamed_columns
@@ -13,6 +16,8 @@ from fpray.inputs.settings import Data
 
 TEXT_COLUMNS = ("text", "sentence", "prompt")
 """The usual names of the column of texts."""
+OTHER_HALF = re.compile(r"question|query|premise|hypothesis|context|passage|(text|sentence)_?([12ab]|pair)?")
+"""The usual names of the columns of a pair of texts."""
 
 
 class Texts(Labelled):
@@ -22,6 +27,13 @@ class Texts(Labelled):
         names = list(records.types)
         self.text_column = need_column("text", names, renamed, *TEXT_COLUMNS)
         label_column = find_column("label", names, renamed, *LABEL_COLUMNS)
+        records.require(self.text_column)
+        halves = [name for name in names if name != self.text_column and OTHER_HALF.fullmatch(name.lower())]
+        if halves and "text" not in renamed:
+            raise JobError(
+                f"data.source: `{halves[0]}` and `{self.text_column}` may be a pair, and the model would get only one. "
+                f"If it takes just that, say so with `data.columns: {{text: {self.text_column}}}`."
+            )
         super().__init__(records, label_column, [self.text_column])
 
     def input_of(self, position: int, record: Record) -> str | None:

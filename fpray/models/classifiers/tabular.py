@@ -121,7 +121,7 @@ def _refuse_text(layout: Layout) -> None:
 def _sample(table: TableSource) -> Tensor:
     """(rows, 1, columns): the typical row, and then some of the table's, with typical values in their gaps."""
     typical = table.layout.typical
-    rows = table.values[sample_ids(len(table), SAMPLE_ROWS, SAMPLE_SEED, "probe")]
+    rows = table.rows(sample_ids(len(table), SAMPLE_ROWS, SAMPLE_SEED, "probe"))
     filled = np.where(np.isfinite(rows), rows, typical)
     return torch.from_numpy(np.vstack([typical, filled]))[:, None]
 
@@ -131,10 +131,11 @@ def _adopt(
 ) -> Classifier:
     """`adopt` the network, and tell its medium in which columns it can't take the table's gaps."""
     model = adopt(net, TableMedium(table.layout), sample[:PROBE_ROWS], classes, code)
-    values = table.all_values
-    columns_with_gaps = np.flatnonzero(np.isnan(values).any(0)).tolist()
+    columns_with_gaps = [column for column in range(sample.shape[2]) if np.isnan(table.all_values(column)).any()]
     gapless = tuple(column for column in columns_with_gaps if not _takes_gap(model, sample[:1], column))
-    return replace(model, medium=TableMedium(table.layout, gapless, numbered_categories(table.layout, values)))
+    return replace(
+        model, medium=TableMedium(table.layout, gapless, numbered_categories(table.layout, table.all_values))
+    )
 
 
 def _takes_gap(model: Classifier, row: Tensor, column: int) -> bool:

@@ -65,7 +65,9 @@ def test_the_model_sees_the_values_that_it_was_fitted_on(tmp_path, values, form)
         getattr(rows, f"to_{form}")(tmp_path / f"t.{form}", index=False)
         read = partial(open_table, Data(source=f"t.{form}"), tmp_path)
     model, table = adopt_table(fitted, read, TableModel(source="-"))
-    np.testing.assert_allclose(model.logits(torch.from_numpy(table.values)[:, None]).exp(), fitted.predict_proba(rows))
+    np.testing.assert_allclose(
+        model.logits(torch.from_numpy(table.rows(range(20)))[:, None]).exp(), fitted.predict_proba(rows)
+    )
 
 
 def test_class_names_gaps_and_thresholds_of_an_estimator():
@@ -91,5 +93,5 @@ def test_classes_that_are_named_by_numbers_are_matched_by_name():
 
 def test_any_two_categories_are_equally_far_apart():
     table = held_table(pd.DataFrame({"colour": list("abcd"), "mass": [0.0, 0, 8, 8]}), None, Expected())
-    vectors = TableMedium(table.layout).vectors(torch.from_numpy(table.values)[:, None])
+    vectors = TableMedium(table.layout).vectors(torch.from_numpy(table.rows(range(4)))[:, None])
     assert torch.cdist(vectors, vectors)[0].tolist() == pytest.approx([0, 1, 5**0.5, 5**0.5])

@@ -1,0 +1,94 @@
+"""From a job's `data` to the records of its table, in whichever format that is."""
+
+import codecs
+import zlib
+from collections.abc import Sequence
+from pathlib import Path, PurePath
+from zipfile import BadZipFile
+
+from ijson import JSONError
+
+from fpray.core.errors import JobError
+from fpray.inputs.files.delimited import read_delimited
+from fpray.inputs.files.formats import read_json, read_lines, read_workbook
+from fpray.inputs.files.joined import JoinedFiles
+from fpray.inputs.files.listing import Files, find_files
+from fpray.inputs.files.packed import Packed, Reading
+from fpray.inputs.files.splits import files_of_split
+from fpray.inputs.settings import Data
+
+PARQUET_SUFFIXES = (".parquet", ".pq")
+READERS = {
+    ".csv": read_delimited,
+    ".tsv": read_delimited,
+    ".json": read_json,
+    ".jsonl": read_json,
+    ".ndjson": read_json,
+    ".txt": read_lines,
+    ".xlsx": read_workbook,
+}
+FILE_FAULTS = (ValueError, OSError, EOFError, zlib.error, BadZipFile, JSONError)
+
+
+def open_records(
+    data: Data, folder: Path, expected: Sequence[str], default_split: str = "test", most_rows: int | None = None
+) -> JoinedFiles:
+    """Opens the table that a job's `data` names. `Reading` says what the other arguments mean."""
+    tables = tables_among(find_files(data.source, folder))
+    suffixes = {_suffix(path) for path in tables}
+    if len(suffixes) != 1:
+        known = ", ".join([*PARQUET_SUFFIXES, *READERS])
+        found = f"It has {' and '.join(sorted(suffixes))}: name one file, or a glob." if suffixes else "It has none."
+        raise JobError(f"data.source: this job needs a table, in files of one type ({known}). {found}")
+    (suffix,) = suffixes
+    refuse_idle_keys(data, suffix)
+
+    files = files_of_split(tables, data, default_split)
+    packed = None
+    if suffix in READERS:
+        names = [name.lower() for name in (*expected, *(data.columns or {}).values())]
+        readings = {
+            path: Reading(file, suffix, names, _encoding(data), data.sheet, most_rows) for path, file in files.items()
+        }
+        packed = {path: _pack(reading) for path, reading in readings.items()}
+    records = JoinedFiles(files, packed)
+    if len(records) == 0:
+        raise JobError(f"data.source: {data.source} has no rows.")
+    return records
+
+
+def tables_among(files: Files) -> Files:
+    """Those that have the suffix of a table."""
+    return {path: file for path, file in files.items() if _suffix(path) in (*PARQUET_SUFFIXES, *READERS)}
+
+
+def refuse_idle_keys(data: Data, suffix: str) -> None:
+    """Refuses the keys that have no effect on files with this suffix."""
+    if data.sheet and suffix != ".xlsx":
+        raise JobError("data.sheet: the data is no workbook. Leave this key out.")
+    if data.encoding and (suffix not in READERS or suffix == ".xlsx"):
+        raise JobError("data.encoding: the data is no text file. Leave this key out.")
+
+
+def _suffix(path: PurePath) -> str:
+    return PurePath(path.name.lower().removesuffix(".gz")).suffix
+
+
+def _encoding(data: Data) -> str:
+    try:
+        name = codecs.lookup(data.encoding or "utf-8").name
+    except LookupError:
+        raise JobError(f"data.encoding: Python knows no `{data.encoding}`. Try cp1252 or utf-16.") from None
+    return "utf-8-sig" if name == "utf-8" else name  # That drops a byte order mark.
+
+
+def _pack(reading: Reading) -> Packed:
+    try:
+        return READERS[reading.suffix](reading)
+    except UnicodeError as error:
+        raise JobError(
+            f"data.source: {reading.file.path} is not {reading.encoding.removesuffix('-sig').upper()}. Say what it is "
+            f"in `data.encoding`, such as cp1252 or utf-16. ({error})"
+        ) from None
+    except FILE_FAULTS as error:
+        raise JobError(f"data.source: {reading.file.path}: {error}") from error
