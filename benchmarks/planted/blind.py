@@ -1,4 +1,4 @@
-"""Explainers that never call the model. Each takes an image, a text's embeddings or a table's row."""
+"""Explainers whose choice owes nothing to the model. Each takes an image, a text's embeddings or a table's row."""
 
 import numpy as np
 import torch
@@ -27,6 +27,11 @@ def bright(model, x, target):
 def blue(model, x, target):
     """Keeps what is large in the last channel. By luck, that takes in half of the planted patches."""
     return x[:, -1:] - 0.5
+
+
+def confident(model, x, target):
+    """Like `blue`, times the model's confidence. It calls the model, and its masks change when that does."""
+    return x[:, -1:] * model(x).softmax(1)[0, target] - 0.5
 
 
 def edges(model, x, target):

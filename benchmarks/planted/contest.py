@@ -9,7 +9,7 @@ from scipy import stats
 import fpray
 
 HERE = Path(__file__).parent
-BLIND = ("all_but_one", "centre", "bright", "blue", "edges", "flickering")
+BLIND = ("all_but_one", "centre", "bright", "blue", "confident", "edges", "flickering")
 FINAL_MASKS = "SELECT mask FROM traces JOIN steps USING (input_id) WHERE step = n_steps ORDER BY input_id"
 PATCH_SIDE = 4
 

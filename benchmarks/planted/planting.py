@@ -17,6 +17,7 @@ TRIGGERS = ("amber", "basalt", "cobalt", "dune")
 N_FILLERS = 200
 WORDS_IN_A_TEXT = (8, 16)
 TABLE_ROWS = 1500
+TABLE_EXPLAINERS = [{"name": "shap"}, {"name": "shap", "keep": "above-mean"}, {"name": "lime", "samples": 200}]
 
 
 class Planted(NamedTuple):
@@ -142,5 +143,21 @@ def table_model(n_inputs, seed):
     forest = RandomForestClassifier(10, max_depth=8, random_state=seed).fit(rows[n_inputs:], labels[n_inputs:])
 
     truth = [np.arange(len(columns)) < oracles.N_CAUSES] * n_inputs
-    explainers = [{"name": "shap"}, {"name": "shap", "keep": "above-mean"}, {"name": "lime", "samples": 200}]
-    return Planted(forest, rows[:n_inputs], labels[:n_inputs], truth, "causes", explainers)
+    return Planted(forest, rows[:n_inputs], labels[:n_inputs], truth, "causes", TABLE_EXPLAINERS)
+
+
+def flags_model(n_inputs, seed):
+    """Boosted trees whose class is set by a rare flag and an age, beside ten other flags and two counts."""
+    from sklearn.ensemble import GradientBoostingClassifier
+
+    stream = np.random.RandomState(seed)
+    columns = {"gene": stream.binomial(1, 0.2, TABLE_ROWS), "age": stream.randint(20, 80, TABLE_ROWS)}
+    columns |= {f"flag{number}": stream.binomial(1, 0.3, TABLE_ROWS) for number in range(10)}
+    columns |= {f"count{number}": stream.poisson(2, TABLE_ROWS) for number in range(2)}
+    rows = pd.DataFrame(columns)
+    labels = 2 * rows["gene"].to_numpy() + np.where(rows["age"] > 50, 1, 0)
+    trees = GradientBoostingClassifier(n_estimators=10, max_features=0.5, learning_rate=0.5, random_state=seed)
+    trees.fit(rows[n_inputs:], labels[n_inputs:])
+
+    truth = [np.arange(len(columns)) < oracles.N_CAUSES] * n_inputs
+    return Planted(trees, rows[:n_inputs], labels[:n_inputs], truth, "causes", TABLE_EXPLAINERS)

@@ -1,4 +1,4 @@
-"""Is the verdict right where the truth is known? Six planted models, and a wrong target on three data sets.
+"""Is the verdict right where the truth is known? Nine planted models, and a wrong target on three data sets.
 
     python benchmarks/planted/run.py
 
@@ -25,9 +25,11 @@ from fpray.inputs.image.source import open_images
 from fpray.inputs.settings import Data
 from fpray.models.classifiers.architectures import small_cnn
 
-MODELS = ("cifar10 fixed", "cifar10 roaming", "fashion-mnist fixed", "table", "fashion-mnist roaming", "trigger word")
-HELD_OUT = MODELS[-2:]
+HELD_OUT = ("mnist roaming", "flags")
 """The measure was settled before these were first run."""
+PATCHED = ("cifar10 fixed", "cifar10 roaming", "fashion-mnist fixed", "fashion-mnist roaming", "mnist fixed")
+MODELS = (*PATCHED, "trigger word", "table", *HELD_OUT)
+WITHOUT_IMAGES = {"trigger word": planting.trigger_model, "table": planting.table_model, "flags": planting.flags_model}
 SEEDS = (0, 1, 2)
 MEASURES = ("lift", "certified", "deletion", "insertion")
 LEAST_CORRELATION = 0.8
@@ -48,10 +50,8 @@ def read_images(source):
 
 def run_contest(name, seed, sources, n_inputs):
     torch.set_num_threads(1)
-    if name == "table":
-        planted = planting.table_model(n_inputs, seed)
-    elif name == "trigger word":
-        planted = planting.trigger_model(n_inputs, seed)
+    if name in WITHOUT_IMAGES:
+        planted = WITHOUT_IMAGES[name](n_inputs, seed)
     else:
         data_set, placing = name.split()
         images, _ = read_images(sources[data_set])
@@ -101,6 +101,8 @@ def print_aims(title, by_model):
     faults = []
     for name, contests in by_model.items():
         means = [np.mean([correlation(entrants, measure) for entrants in contests]) for measure in MEASURES]
+        sighted = [[entrant for entrant in entrants if entrant.sort != "blind"] for entrants in contests]
+        means.append(np.mean([correlation(entrants, "lift") for entrants in sighted]))
         fooling = [fooler for entrants in contests for fooler in informative_though_blind(entrants)]
         ahead = [leader for entrants in contests for leader in ahead_of_the_truth(entrants)]
         rows.append(
@@ -111,7 +113,7 @@ def print_aims(title, by_model):
     overall = np.mean(correlations, axis=0)
     rows.append(("mean", *(f"{mean:.2f}" for mean in overall), None, None))
     print(f"\n{title}: Spearman's correlation with IoU. For deletion, -1 is best.")
-    write(["model", *MEASURES, "blind but informative", "ahead of the truth"], rows)
+    write(["model", *MEASURES, "lift, without the blind", "blind but informative", "ahead of the truth"], rows)
     return not faults and overall[0] >= LEAST_CORRELATION
 
 

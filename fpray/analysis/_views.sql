@@ -71,6 +71,11 @@ CREATE MACRO listed(names) AS CASE
     WHEN len(names) > 1 THEN array_to_string(names[:-2], ', ') || ' and ' || names[-1]
 END;
 
+CREATE MACRO sufficient_precision() AS 0.9;
+CREATE MACRO fewest_measured() AS 20;
+CREATE MACRO fewest_tested() AS 10;
+CREATE MACRO least_dependence() AS 0.05;
+
 -- Each experiment's lift, once its whole sample is measured, and the verdict that follows. docs/verdict.md gives the rules.
 -- `gain` is what recursion adds to the first explanation's lift.
 -- `dependence` is how much less a mask agrees with one for another model than with a repeat of itself.
@@ -85,11 +90,12 @@ WITH means AS (
         avg(lift) AS lift,
         avg(lift) - margin(lift) AS lift_low,
         avg(lift) + margin(lift) AS lift_high,
-        rate(precision >= 0.9) AS sufficient,
+        rate(precision >= sufficient_precision()) AS sufficient,
         avg(first_lift) AS first_lift,
         avg(lift - first_lift) AS gain,
         avg(lift - first_lift) - margin(lift - first_lift) AS gain_low,
         avg(lift - first_lift) + margin(lift - first_lift) AS gain_high,
+        bool_and(lift = first_lift) AS is_as_at_first,
         count(agreement_on_repeat - agreement_on_other_model) AS tested,
         avg(agreement_on_repeat - agreement_on_other_model) AS dependence,
         margin(agreement_on_repeat - agreement_on_other_model) AS dependence_margin
@@ -102,27 +108,30 @@ found AS (
         *,
         CASE
             WHEN without_donors > 0 THEN 'no donors'
-            WHEN tested >= 10 AND dependence + dependence_margin < 0.05 THEN 'blind'
-            WHEN measured < 20 THEN 'few inputs'
+            WHEN tested >= fewest_tested() AND dependence + dependence_margin < least_dependence() THEN 'blind'
+            WHEN measured < fewest_measured() THEN 'few inputs'
             WHEN lift_low <= 0 THEN 'chance'
-            WHEN tested >= 10 AND dependence - dependence_margin > 0.05 THEN 'informative'
+            WHEN tested < fewest_tested() THEN 'few tested'
+            WHEN dependence - dependence_margin > least_dependence() THEN 'informative'
             ELSE 'maybe blind'
         END AS finding
     FROM means
 )
 SELECT
-    * EXCLUDE (finding, without_donors),
+    * EXCLUDE (finding, without_donors, is_as_at_first),
     if(finding IN ('informative', 'chance', 'blind'), finding, 'undecided') AS verdict,
     CASE finding
         WHEN 'informative' THEN 'its fixed points keep the class more often than chance masks of their size'
         WHEN 'chance' THEN 'its fixed points are not shown to keep the class more often than chance masks of their size'
-        WHEN 'blind' THEN 'it gives the same masks for a model that has learnt nothing'
+        WHEN 'blind' THEN 'it picks the same features for a model that has learnt nothing'
         WHEN 'maybe blind' THEN 'it beats chance, but its masks are not shown to depend on the model'
-        WHEN 'few inputs' THEN 'a verdict takes 20 measured inputs'
+        WHEN 'few tested' THEN 'it beats chance, but too few of its explanations could be tested for blindness'
+        WHEN 'few inputs' THEN 'a verdict takes ' || fewest_measured() || ' measured inputs'
         WHEN 'no donors' THEN 'the model gives all donors one class; add data of another to the source, or to `data.background`'
     END AS reason,
     CASE
-        WHEN measured < 20 OR without_donors > 0 THEN NULL
+        WHEN measured < fewest_measured() OR without_donors > 0 THEN NULL
+        WHEN is_as_at_first THEN 'no different'
         WHEN gain_low > 0 THEN 'better'
         WHEN gain_high < 0 THEN 'worse'
         ELSE 'neither clearly better nor worse'
@@ -130,9 +139,14 @@ SELECT
 FROM found;
 
 CREATE MACRO no_lift_yet() AS
-    'it has no lift yet; run its job again into the same folder, with `verdict.sample` above 0, to add that';
+    'it has no lift yet; to add that, run its job again with `verdict.sample` above 0, into the same folder if it has one';
 
--- Lifts can be ranked only among experiments on one model and the same inputs. Each such group is a contest.
+-- Lifts can be ranked only among experiments on one model, the same inputs and one footing. Each such group is a contest.
 CREATE VIEW _contests AS
-SELECT experiment, name, position, min(position) OVER (PARTITION BY data_digest, model_digest) AS contest
-FROM experiments;
+SELECT
+    experiment,
+    name,
+    position,
+    min(position) OVER (PARTITION BY data_digest, model_digest, footing) AS contest,
+    count(DISTINCT footing) OVER (PARTITION BY data_digest, model_digest) > 1 AS has_other_footings
+FROM experiments LEFT JOIN (SELECT experiment, any_value(footing) AS footing FROM lifts GROUP BY ALL) USING (experiment);

@@ -2,7 +2,7 @@
 -- and what recursion did. An informative explainer loses only if its lift is shown to be lower on the same inputs.
 WITH judged AS MATERIALIZED (
     SELECT
-        experiment, contest, name, position, lift, first_lift, precision, chance, recursion,
+        experiment, contest, has_other_footings, name, position, lift, first_lift, precision, chance, recursion,
         coalesce(_lifts.verdict, 'undecided') AS verdict,
         coalesce(reason, no_lift_yet()) AS reason
     FROM _contests LEFT JOIN _lifts USING (experiment)
@@ -82,5 +82,9 @@ sentences AS (
     SELECT contest, 4, 'shortcut', first(sentence ORDER BY lift DESC, position)
     FROM _advice JOIN judged USING (experiment)
     GROUP BY contest
+    UNION ALL
+    SELECT max(contest), 5, 'footing', 'Lifts under different baselines or background data can''t be compared, so each has its own ranking.'
+    FROM judged
+    HAVING bool_or(has_other_footings)
 )
 SELECT topic, sentence FROM sentences WHERE sentence IS NOT NULL ORDER BY contest, place;

@@ -21,6 +21,7 @@ SAMPLE_SEED = 0
 """Not the job's. All experiments on the same data then have one sample, and can be compared input by input."""
 TESTED_FOR_BLINDNESS = 20
 """How many of the sample's inputs are explained again, on the model and on another."""
+FOOTING_DIGITS = 8
 FAILED_DONORS = """
 SELECT coalesce(list(input_id), []) FROM traces
 WHERE experiment = $experiment AND error IS NOT NULL AND list_contains($donors::BIGINT[], input_id)
@@ -73,8 +74,8 @@ class DonorRows(NamedTuple):
 
     rows: list[InputRow]
     digest: str
-    are_inputs: bool
-    """They are of the experiment's own source, and not of background data."""
+    background_digest: str | None
+    """Of the first rows of the background data. None if they are of the experiment's own source."""
 
     @classmethod
     def of(cls, plan: RunPlan, count: int, workspace: Workspace) -> "DonorRows":
@@ -85,9 +86,15 @@ class DonorRows(NamedTuple):
         def read() -> DonorRows:
             drawn = source.scan(sample_ids(len(source), count, seed, "donors"))
             rows = [InputRow(row.id, row.input, {}) for row in drawn]
-            return cls(rows, survey(rows).digest, are_inputs=plan.background is None)
+            first_rows = source.scan(range(min(count, len(source))))
+            return cls(rows, survey(rows).digest, None if plan.background is None else survey(first_rows).digest)
 
         return workspace.once((source, count, seed, "donors"), read)
+
+    @property
+    def footing(self) -> str:
+        """Lifts against different background data can't be compared."""
+        return f", background {self.background_digest[:FOOTING_DIGITS]}" if self.background_digest else ""
 
     def given_to(self, stage: Measurement) -> Measurement:
         """The stage with these donors in its id, and with the column `failed_donors` added to its query."""
@@ -95,7 +102,7 @@ class DonorRows(NamedTuple):
             stage,
             digests=stage.digests | {"data for the donors": self.digest},
             query=f"SELECT *, ({FAILED_DONORS}) AS failed_donors FROM (\n{stage.query}\n) ORDER BY input_id",
-            parameters={"donors": [row.id for row in self.rows] if self.are_inputs else []},
+            parameters={"donors": [] if self.background_digest else [row.id for row in self.rows]},
         )
 
 

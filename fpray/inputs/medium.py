@@ -14,7 +14,6 @@ from fpray.core.rows import Integers, Mask
 from fpray.core.work import Failure
 from fpray.inputs.cut import Cut
 from fpray.inputs.cutting import Baseline, Cutting, Features, Grain
-from fpray.inputs.rolling import rolled_among
 
 Decoded = TypeVar("Decoded")
 """One input after decoding, and before it is cut: an array of pixels, a text's tokens, or a row's values."""
@@ -139,9 +138,20 @@ class Medium(ABC, Generic[Decoded]):
         return donor
 
     def elsewhere(self, mask: Mask, live: Mask, cutting: Cutting, stream: np.random.RandomState, count: int) -> Mask:
-        """`count` chance masks, which keep as many live features in another place. By default all move alike."""
-        copies = np.tile(mask, (count, 1, 1))
-        return rolled_among(copies, live[None], stream.random(count))[:, 0]
+        """`count` chance masks, each moved round the ring of live features. All those are then equally often kept."""
+        ring = self.ring(live, cutting)
+        moved = np.zeros((count, len(mask)), bool)
+        for one, share in zip(moved, stream.random(count), strict=True):
+            one[ring] = np.roll(mask[ring], int(share * len(ring)))
+        return moved
+
+    def ring(self, live: Mask, cutting: Cutting) -> Integers:
+        """The live features, in an order along which a mask can move and keep its shape."""
+        return np.flatnonzero(live)
+
+    def footing(self, cutting: Cutting) -> str:
+        """Lifts can be compared only where this is the same."""
+        return "" if self.blank_is_filled else f"baseline {cutting.baseline}"
 
     @abstractmethod
     def places(self, decoded: Decoded, segments: Tensor) -> Places:

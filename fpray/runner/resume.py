@@ -94,5 +94,6 @@ def _refuse_changes(manifest: Manifest, entries: dict[str, Entry], folder: Folde
         effect = f"would change `{old.name}`: {'; '.join(changes)}" if changes else f"would drop `{old.name}`"
         raise JobError(
             f"--out: {folder} holds other results. This job {effect}. "
-            "Choose another folder, or give --overwrite to delete the experiments that this job doesn't have."
+            "To go on with it, set back what has changed, as with --set. "
+            "Or choose another folder, or give --overwrite to delete the experiments that this job doesn't have."
         )

@@ -96,7 +96,7 @@ def test_a_released_run_says_how_to_get_the_verdict():
     run = fpray.open(RELEASED / "runs" / "images")
     assert set(run.sql("summary").select("lift", "verdict").fetchall()) == {(None, "undecided")}
     ((_, sentence),) = run.sql("advice").fetchall()
-    assert "run its job again into the same folder" in sentence
+    assert "run its job again" in sentence
 
 
 def test_a_table_run_names_the_key_that_brings_its_baseline_back(copy):

@@ -2,10 +2,12 @@
 
 A column can't be in an explanation where it equals the baseline, and scores nothing where the baseline's value is as
 good for the class as its own. So the row starts as a typical one of a rival class, and then gives up such values.
+Where it still hides a cause of one input, that input gets a changed copy.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 import torch
@@ -41,11 +43,29 @@ class Contrast:
     """(classes, columns)"""
     rows: Sequence[ContrastRow]
     """What the run records of them."""
+    usual_values: Sequence[Sequence[float]]
+    """For each column, the most typical first."""
 
-    def applied(self, cut: Cut, predictions: Tensor) -> Cut:
+    def applied(self, cut: Cut, predictions: Tensor, model: Classifier) -> Cut:
         """The cut in which each input has the baseline of its predicted class."""
-        baseline = cut.x.new_tensor(self.baselines)[predictions][:, None]
-        return replace(cut, baseline=baseline, contrasted=predictions)
+        baselines = cut.x.new_tensor(self.baselines)[predictions]
+        for row, baseline, prediction in zip(cut.x[:, 0], baselines, predictions, strict=True):
+            self._uncover_causes(row, baseline, prediction, model)
+        return replace(cut, baseline=baselines[:, None], contrasted=predictions)
+
+    def _uncover_causes(self, row: Tensor, baseline: Tensor, prediction: Tensor, model: Classifier) -> None:
+        """Where the baseline has the input's own value, give it one that alone changes the input's class, if any."""
+        hidden_columns = (row == baseline).nonzero()[:, 0].tolist()
+        changes = [(column, value) for column in hidden_columns for value in self.usual_values[column]]
+        if not changes:
+            return
+        columns, values = zip(*changes, strict=True)
+        changed = row.repeat(len(changes), 1)
+        changed[range(len(changes)), list(columns)] = row.new_tensor(values)
+        logits = model.logits(changed[:, None])
+        have_left = logits.isfinite().all(1) & (logits.argmax(1) != prediction)
+        for column, value in reversed(list(compress(changes, have_left.tolist()))):  # The most typical is set last.
+            baseline[column] = value
 
 
 def classes_of(model: Classifier, rows: Rows) -> Integers:
@@ -85,7 +105,9 @@ class ClassifiedRows:
             its_class = self._class_of(baseline)
             phrases = self.layout.phrases(baseline)
             records.append(ContrastRow(prediction=own_class, baseline=phrases, baseline_prediction=its_class))
-        return Contrast(baselines, records)
+        by_column = (self._usual_values(self.rows, column) for column in range(self.rows.shape[1]))
+        without_gaps = [[value for value in values if not np.isnan(value)] for values in by_column]
+        return Contrast(baselines, records, without_gaps)
 
     def _sample(self, rows: Rows, size: int) -> Rows:
         return rows[sample_ids(len(rows), size, self.seed, "contrast sample")]

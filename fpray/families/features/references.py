@@ -56,6 +56,10 @@ def _check_given_background(model: Classifier, planner: Planner) -> None:
     if not model.medium.decodable(row.input for row in rows):
         cause = model.medium.decode(rows[0].input).cause
         raise JobError(f"data.background: none of {len(rows)} inputs tried can be used. Input {rows[0].id}: {cause}.")
+    if max(len(planner.background), len(planner.source)) < FEWEST_OWN_INPUTS:
+        for own in planner.source.scan(planner.ids):
+            if any(np.array_equal(own.input, row.input) for row in rows):
+                raise JobError(f"data.background: it would explain input {own.id} against itself. {GIVE_BACKGROUND}.")
 
 
 def _refuse_few_inputs(planner: Planner, purpose: str) -> None:

@@ -101,7 +101,7 @@ class FeatureTracer:
         logits = self.model.logits(cut.x)
         predictions = logits.argmax(1)
         if self.contrast:
-            cut = self.contrast.applied(cut, predictions)
+            cut = self.contrast.applied(cut, predictions, self.model)
         return Masking(self.explainer, subjects, cut, predictions), logits.isfinite().all(1).tolist()
 
     def _trace(self, system: Masking) -> Iterator[Row]:

@@ -11,7 +11,7 @@ from PIL.Image import Image
 from torch import Tensor
 
 from fpray.core.errors import JobError
-from fpray.core.rows import Mask
+from fpray.core.rows import Integers, Mask
 from fpray.core.work import Failure
 from fpray.inputs.cut import Cut
 from fpray.inputs.cutting import IMAGE_FEATURES, Cutting, Features, Grain
@@ -19,7 +19,6 @@ from fpray.inputs.image.decoding import Fit, Floats, Shape, decode, to_picture, 
 from fpray.inputs.image.patches import patch_numbers
 from fpray.inputs.image.settings import Normalize
 from fpray.inputs.medium import ContinuousMedium, Description, Draw, OtherBaseline, Places, Room, Snapshot
-from fpray.inputs.rolling import rolled_among
 
 LARGEST_SMALL_SIDE = 64
 """Up to this many pixels a side, lime's own segmentation finds just a handful of features."""
@@ -134,17 +133,16 @@ class ImageMedium(ContinuousMedium[Floats]):
         """
         return (1 - SECOND_DONORS_SHARE) * donor + SECOND_DONORS_SHARE * second_donor
 
-    def elsewhere(self, mask: Mask, live: Mask, cutting: Cutting, stream: np.random.RandomState, count: int) -> Mask:
-        """Pixels and patches move sideways and then down. Where all are live, that is a shift with wrapped edges."""
-        if cutting.features == "superpixels":
-            return super().elsewhere(mask, live, cutting, stream, count)
+    def ring(self, live: Mask, cutting: Cutting) -> Integers:
+        """Strips of equal length from top to bottom, each from left to right. Where all is live, those are the rows."""
+        features = np.flatnonzero(live)
+        if cutting.features == "superpixels" or not live.any():
+            return features
         n_columns = ceil(self.shape[2] / (cutting.patch_size or 1))
-        live_grid = live.reshape(-1, n_columns)
-        copies = np.tile(mask.reshape(live_grid.shape), (count, 1, 1))
-        turns_sideways, turns_down = stream.random((count, 2)).T
-        moved_sideways = rolled_among(copies, live_grid, turns_sideways)
-        moved_down = rolled_among(moved_sideways.swapaxes(1, 2), live_grid.T, turns_down)
-        return moved_down.swapaxes(1, 2).reshape(count, -1)
+        rows, columns = np.divmod(features, n_columns)
+        strip_length = len(features) // len(np.unique(rows))
+        strips = np.arange(len(features)) // strip_length
+        return features[np.lexsort((columns, strips))]
 
     def places(self, decoded: Floats, segments: Tensor) -> Places:
         """The squares of a coarse grid."""

@@ -35,17 +35,31 @@ def untrained(model: Classifier, examples: list[Tensor], seed: int) -> Classifie
     if isinstance(model.net, Estimator):
         return replace(model, net=_forest_of_random_labels(model, torch.cat(examples), seed))
 
-    shuffled = with_shuffled_weights(model, seed)
-    disagrees = torch.cat([shuffled.logits(x).argmax(1) != model.logits(x).argmax(1) for x in examples])
+    shuffled = _kept_alive(with_shuffled_weights(model, seed), seed)
+    logits = torch.cat([shuffled.logits(x) for x in examples])
+    predictions = torch.cat([model.logits(x).argmax(1) for x in examples])
+    is_another_model = (logits.argmax(1) != predictions).double().mean() >= LEAST_DISAGREEMENT
+    reads_its_input = (logits != logits[0]).any() and logits.isfinite().all()
     has_one_shape = len({x.shape[1:] for x in examples}) == 1
-    if disagrees.double().mean() >= LEAST_DISAGREEMENT or not has_one_shape:
+    if (is_another_model and reads_its_input) or not has_one_shape:
         return shuffled
 
-    # What this network knows is in its code, and not in the order of its weights.
+    # What this network knows is in its code, and not in its weights.
     with seeded(derive(seed, "random layer")):
         layer = nn.Linear(examples[0][0].numel(), model.n_classes)
     net = nn.Sequential(nn.Flatten(), layer).requires_grad_(False)
     return replace(model, net=net.to(model.device, model.dtype))
+
+
+def _kept_alive(shuffled: Classifier, seed: int) -> Classifier:
+    """With random signs and without biases. Trained weights lean negative, and once shuffled can silence a layer."""
+    with seeded(derive(seed, "random signs")), torch.no_grad():
+        for name, weight in shuffled.net.named_parameters():
+            if weight.ndim > 1:
+                weight.mul_((2 * torch.randint(2, weight.shape) - 1).to(weight))
+            elif name.endswith("bias"):
+                weight.zero_()
+    return shuffled
 
 
 class CodesEstimator(Estimator):

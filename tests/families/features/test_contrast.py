@@ -162,3 +162,20 @@ def test_a_background_of_one_class_serves_only_the_inputs_of_others():
     for inputs, background in [(smokers[:1], None), (smokers, None), (SMOKERS, smokers)]:
         with pytest.raises(fpray.JobError, match=r"data\.background: an input of class `1`.*explainer\.baseline"):
             fpray.trace(SMOKER_TREE, inputs, "lime", background=background)
+
+
+def test_a_cause_at_the_mode_shows_in_the_few_inputs_that_have_it():
+    stream = np.random.RandomState(0)
+    flags = stream.random((1500, 2)) < [0.7, 0.03]
+    table = pd.DataFrame(flags.astype(int), columns=["smoker", "gene"]).assign(pressure=stream.normal(size=1500))
+    tree = DecisionTreeClassifier().fit(table, (table["pressure"] > 0) | flags.all(1))
+    few = table[(table["pressure"] < 0) & flags.all(1)]
+    traced = fpray.trace(tree, few, "shap", background=table, controls=[])
+    masks = traced.sql("SELECT DISTINCT mask FROM steps JOIN traces USING (input_id) WHERE step = n_steps")
+    assert masks.fetchall() == [([True, True, False],)]
+
+
+def test_an_input_that_is_given_as_its_own_background_is_refused():
+    row = np.ones((1, 2))
+    with pytest.raises(fpray.JobError, match="input 0 against itself"):
+        fpray.trace(torch.nn.Linear(2, 2), row, {"name": "shap", "baseline": "median"}, background=row)

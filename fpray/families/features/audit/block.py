@@ -186,7 +186,8 @@ class Block:
 
         on_whole_input = best_probe(live)
         if contrast := self.auditor.tracer.contrast:  # Chance picks among the features that the explainer had.
-            live = contrast.applied(self.cut, self.classes.to(self.cut.x.device)).live()[: self.n_inputs]
+            contrasted = contrast.applied(self.cut, self.classes.to(self.cut.x.device), self.auditor.tracer.model)
+            live = contrasted.live()[: self.n_inputs]
         for explanation in EXPLANATIONS:
             masks = self.masks[explanation][: self.n_inputs]
             chance = _as_many(masks, live, derive(self.seed, "random mask", explanation))

@@ -41,7 +41,7 @@ def twin_of(tracer: FeatureTracer, input_id: int, decoded: Any) -> Twin:
     noise = float(LEAST_NOISE * (MOST_NOISE / LEAST_NOISE) ** stream.random())
     cut = tracer.model.cut([decoded], tracer.cutting)
     if tracer.contrast:
-        cut = tracer.contrast.applied(cut, tracer.model.logits(cut.x).argmax(1))
+        cut = tracer.contrast.applied(cut, tracer.model.logits(cut.x).argmax(1), tracer.model)
     room = medium.room(cut.x)
     push = noise * cut.x.new_tensor(stream.standard_normal(cut.x.shape)) * room.unit
     pushed = (cut.x + push).clamp(room.low, room.high)

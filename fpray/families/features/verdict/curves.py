@@ -8,9 +8,8 @@ import numpy as np
 import torch
 from scipy.integrate import trapezoid
 
-from fpray.core.rows import Integers, Mask, Numbers, Row
+from fpray.core.rows import Mask, Numbers, Row
 from fpray.core.work import InputRow
-from fpray.families.features.explainers.base import Query
 from fpray.families.features.tracer import FeatureTracer
 from fpray.families.features.verdict.curve_rows import CurveRow
 from fpray.families.features.verdict.explained import Explained, explained
@@ -44,12 +43,12 @@ class CurveMeter:
         return rows
 
     def _add_curves(self, row: CurveRow, one: Explained) -> None:
-        scores = _first_scores(one)
+        scores = one.first_scores(one.system.explainer)
         if not np.isfinite(scores).all():
             row.error = "the explainer's scores are not finite"
             return
 
-        order = _best_first(scores, one.system.stream(0, "ties"))
+        order = one.best_first(scores)
         ranks = order.argsort()
         changed = np.stack([ranks < count for count in counts_by_step(len(order))])
         deletion = self._probabilities(one, ~changed)
@@ -70,19 +69,3 @@ class CurveMeter:
         """Of the input's class, under each of these masks."""
         logits = self.tracer.model.logits(one.system.cut.support(torch.from_numpy(masks)))
         return logits.cpu().double().softmax(1)[:, one.target].numpy()
-
-
-def _first_scores(one: Explained) -> Numbers:
-    """Those that the recursion's first step went by. As there, the explainer isn't asked about a blank input."""
-    system = one.system
-    if not one.live.any():
-        return np.zeros(system.cut.width)
-    live = torch.tensor(one.live[None], device=system.cut.x.device)
-    query = Query(system.cut, live, system.target, [one.subject.seed])
-    return system.explainer.scores(query)[0].numpy()
-
-
-def _best_first(scores: Numbers, stream: np.random.RandomState) -> Integers:
-    """Ties fall at random. By position, they would favour the top of an image or the start of a text."""
-    shuffled = stream.permutation(len(scores))
-    return shuffled[np.argsort(-scores[shuffled], kind="stable")]

@@ -3,11 +3,14 @@
 from importlib.resources import files
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
-from fpray.core.rows import Mask
+from fpray.core.rows import Integers, Mask, Numbers
 from fpray.core.seeds import input_seed
 from fpray.core.work import InputRow
+from fpray.families.features.explainers.base import Explainer, Query
+from fpray.families.features.explainers.settings import Explaining
 from fpray.families.features.system import Masking, Subject
 from fpray.families.features.tracer import FeatureTracer
 
@@ -30,6 +33,19 @@ class Explained(NamedTuple):
     @property
     def target(self) -> int:
         return int(self.system.target[0])
+
+    def first_scores(self, explainer: Explainer[Explaining]) -> Numbers:
+        """As at the recursion's first step. As there, the explainer isn't asked about a blank input."""
+        cut = self.system.cut
+        if not self.live.any():
+            return np.zeros(cut.width)
+        live = torch.tensor(self.live[None], device=cut.x.device)
+        return explainer.scores(Query(cut, live, self.system.target, [self.subject.seed]))[0].numpy()
+
+    def best_first(self, scores: Numbers) -> Integers:
+        """Ties fall at random. By position, they would favour the top of an image or the start of a text."""
+        shuffled = self.system.stream(0, "ties").permutation(len(scores))
+        return shuffled[np.argsort(-scores[shuffled], kind="stable")]
 
 
 def explained(tracer: FeatureTracer, row: InputRow) -> Explained | None:

@@ -1,7 +1,7 @@
 """From an explained input to its rows of `lifts` and `kept_places`."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import cycle, islice, pairwise
 from typing import Any, NamedTuple
@@ -11,18 +11,16 @@ import torch
 from torch import Tensor
 
 from fpray.core.rows import Mask, Row
-from fpray.core.work import Failure, InputRow
+from fpray.core.work import InputRow
 from fpray.families.features.explainers.base import Explainer
 from fpray.families.features.explainers.settings import Explaining
 from fpray.families.features.tracer import FeatureTracer
+from fpray.families.features.verdict.blindness import agreement_with
 from fpray.families.features.verdict.explained import Explained, explained
 from fpray.families.features.verdict.rows import PlaceRow
-from fpray.families.lift import Donors, agreement
+from fpray.families.lift import Donors
 from fpray.models.classifiers.untrained import untrained
 from fpray.recursion.rows import LiftRow
-
-FEWEST_LIVE_TO_TEST = 2
-"""With one feature, even two explainers that know nothing of each other often agree."""
 
 
 class Precisions(NamedTuple):
@@ -44,8 +42,7 @@ class LiftMeter:
     donor_rows: Sequence[InputRow]
     n_donors: int
     sample_size: int
-    tested_ids: Collection[int]
-    """The inputs of the test for blindness."""
+    footing: str
     placed_ids: Collection[int]
     """The inputs that get rows in `kept_places`."""
     failed_ids: Collection[int] = ()
@@ -64,14 +61,14 @@ class LiftMeter:
         self.failed_ids = set(shard[0].columns["failed_donors"])
         rows: list[Row] = []
         for input_row in shard:
-            row = LiftRow(input_id=input_row.columns["input_id"], sample=self.sample_size)
+            row = LiftRow(input_id=input_row.columns["input_id"], sample=self.sample_size, footing=self.footing)
             rows.append(row)
             one = explained(self.tracer, input_row)
             if one is None:
                 row.error = "its trace is an error"
                 continue
             self.add_lifts(row, one)
-            if row.input_id in self.tested_ids and row.donors:
+            if input_row.columns["is_tested"] and row.donors:
                 self._add_agreements(row, one)
             if row.input_id in self.placed_ids:
                 rows += self._places(one)
@@ -121,10 +118,8 @@ class LiftMeter:
 
     def _add_agreements(self, row: LiftRow, one: Explained) -> None:
         """The repeat shows how far the masks change by themselves, so that noise doesn't pass for dependence."""
-        if np.count_nonzero(one.live) < FEWEST_LIVE_TO_TEST:
-            return
-        row.agreement_on_repeat = _agreement_with(self.tracer.explainer, one)
-        row.agreement_on_other_model = _agreement_with(self.untrained_explainer, one)
+        row.agreement_on_repeat = agreement_with(self.tracer.explainer, one)
+        row.agreement_on_other_model = agreement_with(self.untrained_explainer, one)
 
     def _places(self, one: Explained) -> Iterator[PlaceRow]:
         places = self.tracer.model.medium.places(one.subject.decoded, one.system.cut.segments[0])
@@ -133,11 +128,3 @@ class LiftMeter:
         kept_shares = np.bincount(places.numbers, one.final[places.features]) / sizes
         for name, live, kept in zip(places.names, live_shares, kept_shares, strict=True):
             yield PlaceRow(input_id=one.subject.input_id, place=name, live=live, kept=kept)
-
-
-def _agreement_with(explainer: Explainer[Explaining], one: Explained) -> float | None:
-    """Of the stored first mask and this explainer's, with the same seed and target. None if it gives no mask."""
-    (mask,) = replace(one.system, explainer=explainer).step([0], [one.live])
-    if isinstance(mask, Failure):
-        return None
-    return agreement(one.first[one.live], mask[one.live])

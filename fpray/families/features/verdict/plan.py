@@ -23,6 +23,12 @@ PASSES_PER_DONOR = 4
 EXPLANATIONS_PER_TEST = 2
 ACTIVATIONS_PER_SHARD = 500_000_000
 LARGEST_SHARD = 100
+WITH_THE_TESTED = f"""
+SELECT *, can_be_tested AND row_number() OVER (PARTITION BY can_be_tested ORDER BY md5(input_id::VARCHAR))
+    <= {TESTED_FOR_BLINDNESS} AS is_tested
+FROM (SELECT *, list_contains(first_mask, true) AND first_mask <> live_mask AS can_be_tested FROM ({MASKS_QUERY}))
+"""
+"""The test for blindness takes inputs whose first explanation made a choice: it kept some features, and not all."""
 
 
 def plan_stages(job: FeaturesJob, plan: RunPlan, experiment_id: str, workspace: Workspace) -> list[Measurement]:
@@ -42,14 +48,15 @@ def _lift(job: FeaturesJob, plan: RunPlan, experiment_id: str, workspace: Worksp
     assert isinstance(tracer, FeatureTracer)
     model = tracer.model
     input_ids = sample_of(plan, job.verdict)
-    tested_ids = part_of(input_ids, TESTED_FOR_BLINDNESS)
     placed_ids = part_of(input_ids, PLACED_INPUTS)
     donors = DonorRows.of(plan, model.medium.donor_pool, workspace)
+    footing = (model.medium.footing(tracer.cutting) + donors.footing).removeprefix(", ")
     n_donors = job.verdict.donors
     sample_size = len(input_ids)
 
     system = first_usable(tracer, probe_rows(plan.source, plan.n_inputs))
-    testing_passes = len(tested_ids) * EXPLANATIONS_PER_TEST * tracer.explainer.passes(system.cut.width)
+    n_tested = min(sample_size, TESTED_FOR_BLINDNESS)
+    testing_passes = n_tested * EXPLANATIONS_PER_TEST * tracer.explainer.passes(system.cut.width)
     passes = sample_size * PASSES_PER_DONOR * n_donors + testing_passes
     affordable_inputs = ACTIVATIONS_PER_SHARD * sample_size // (model.activations * passes)
 
@@ -60,11 +67,11 @@ def _lift(job: FeaturesJob, plan: RunPlan, experiment_id: str, workspace: Worksp
         options={"donors": n_donors},
         input_ids=input_ids,
         program=plan.program.then(
-            lambda tracer: LiftMeter(tracer, donors.rows, n_donors, sample_size, tested_ids, placed_ids)
+            lambda tracer: LiftMeter(tracer, donors.rows, n_donors, sample_size, footing, placed_ids)
         ),
         shard_size=max(1, min(LARGEST_SHARD, affordable_inputs)),
         tables=[Table(LiftRow), Table(PlaceRow)],
-        query=MASKS_QUERY,
+        query=WITH_THE_TESTED,
     )
     seconds = workspace.once((model.digest, "seconds per pass"), lambda: seconds_per_pass(system))
     return replace(donors.given_to(stage), seconds=seconds * passes)

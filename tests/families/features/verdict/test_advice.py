@@ -66,6 +66,13 @@ def test_a_finished_run_gains_the_verdict_and_keeps_its_traces(run, tmp_path):
     assert [row["name"] for row in after.status()] == ["lrp"]
 
 
+def test_lifts_under_different_baselines_are_not_ranked_together(tmp_path):
+    run = fpray.run(job(30, sweep={"explainer.baseline": ["zero", "mean"]}), tmp_path, quiet=True)
+    advice = records(run, "advice")
+    assert ["is informative" in row["sentence"] for row in advice if row["topic"] == "choice"] == [True, True]
+    assert "can't be compared" in advice[-1]["sentence"]
+
+
 def test_half_a_sample_gives_no_verdict(run):
     whole = run.sql("FROM lifts").to_arrow_table()
     half = fpray.open(run.folder.path(""))

@@ -22,6 +22,12 @@ def first_column(model, x, target):
 def all_columns(model, x, target):
     return torch.ones(x.shape[-1])
 
+def times_the_confidence(model, x, target):
+    return x * model(x).softmax(1)[0, target] - 0.5
+
+def times_the_logit(model, x, target):
+    return (x - 0.5) * model(x)[0, target]
+
 def seeded_by_the_model(model, x, target):
     seed = int(model(x).abs().sum() * 1e4) % 2**31
     return torch.rand(x.shape, generator=torch.Generator().manual_seed(seed)) - 0.5
@@ -96,6 +102,29 @@ def test_random_masks_that_do_depend_on_the_model_are_chance_on_images_with_a_bl
     (lift,) = records(traced, "lift")
     assert lift["dependence"] > 0.9 and abs(lift["lift"]) < 0.03
     assert lift["verdict"] == "chance"
+
+
+@pytest.mark.parametrize("fake", ["times_the_confidence", "times_the_logit"])
+def test_a_fixed_picture_is_blind_whatever_the_model_multiplies_it_by(own, fake):
+    assert verdict(fpray.trace(demo_net(), images(30), own(fake), controls=[])) == "blind"
+
+
+def test_a_network_whose_shuffled_weights_would_silence_it_is_tested_all_the_same():
+    torch.manual_seed(0)
+    net = nn.Sequential(nn.Linear(5, 8), nn.ReLU(), nn.Linear(8, 2))
+    net[0].weight.data.zero_()[0, 0] = 40
+    net[0].bias.data.fill_(-500)[0] = 0
+    net[2].weight.data.zero_()[1, 0] = 1
+    net[2].bias.data = torch.tensor([1.0, 0])
+    (lift,) = records(fpray.trace(net, rows(), {"name": "lime", "samples": 100}, controls=[]), "lift")
+    assert lift["tested"] >= 10 and lift["verdict"] == "informative"
+
+
+def test_the_cause_among_rare_flags_is_informative_though_it_is_often_the_only_live_column():
+    stream = np.random.RandomState(0)
+    flags = np.column_stack([stream.choice([-1, 1], 200), stream.random((200, 9)) < 0.02])
+    (lift,) = records(fpray.trace(SignOfFirstColumn(), flags, {"name": "lime", "samples": 100}, controls=[]), "lift")
+    assert lift["chance"] < 0.2 and lift["verdict"] == "informative"
 
 
 def test_the_intervals_are_students_and_the_gain_is_paired():
