@@ -79,11 +79,11 @@ def test_or_and_and_show_every_cause(combine, share, deciding):
         assert columns == (set(row.index[row == deciding]) or {"a", "b", "c"})
 
 
-def test_xor_gets_a_baseline_of_the_other_class_and_shows_a_cause():
+def test_xor_gets_a_baseline_of_the_other_class_and_shows_both_causes():
     # The medians of class 1 are (0, 0), which is of class 0.
     rows = pd.DataFrame([(1, 0), (0, 1)] * 10 + [(0, 0)] * 5 + [(1, 1)] * 6, columns=["a", "b"])
     kept = explained(tree(rows, rows["a"] ^ rows["b"]), rows, "shap", n_inputs=len(rows))
-    assert all(len(columns) == 1 for columns in kept)
+    assert kept == [{"a", "b"}] * len(rows)
 
 
 def test_the_middle_class_shows_both_of_its_causes():
