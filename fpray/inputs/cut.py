@@ -7,6 +7,9 @@ from typing import Self
 import torch
 from torch import Tensor
 
+NO_FEATURE = -1
+"""In `segments`, a place that is in no feature. It equals its baseline, and its score counts for nothing."""
+
 
 @dataclass(frozen=True)
 class Cut:
@@ -17,7 +20,7 @@ class Cut:
     baseline: Tensor
     """Like `x`. Where it equals `x`, as at a special token, nothing can be removed."""
     segments: Tensor
-    """(batch, *places): each place's feature, whatever the channel."""
+    """(batch, *places): each place's feature, whatever the channel. A special token has `NO_FEATURE`."""
     n_features: Tensor
     """(batch,): superpixels and words differ in number. Masks and scores are padded to the widest."""
     contrasted: Tensor | None = None
@@ -51,11 +54,21 @@ class Cut:
         """Is every place a feature of its own?"""
         return int(self.n_features.min()) == self.segments[0].numel()
 
+    @cached_property
+    def has_featureless_places(self) -> bool:
+        """Is any place in no feature?"""
+        return bool((self.segments == NO_FEATURE).any())
+
+    @property
+    def numbered(self) -> Tensor:
+        """`segments` with 0 for `NO_FEATURE`, to mask by. That does no harm, as those places equal their baseline."""
+        return self.segments.clamp_min(0) if self.has_featureless_places else self.segments
+
     def spread(self, masks: Tensor) -> Tensor:
         """From (rows, features) to (rows, 1, *places)."""
         kept = masks.to(self.x.device)
         if not self.finest:
-            feature_of_place = self.segments.flatten(1).expand(len(masks), -1)
+            feature_of_place = self.numbered.flatten(1).expand(len(masks), -1)
             kept = kept.gather(1, feature_of_place)
         return kept.reshape(-1, 1, *self.segments.shape[1:])
 
@@ -71,8 +84,10 @@ class Cut:
         by_place = scores.detach().flatten(1).to("cpu", torch.float64)
         if self.finest:
             return by_place
+        if self.has_featureless_places:
+            by_place = by_place.masked_fill(self.segments.flatten(1).cpu() == NO_FEATURE, 0)
         by_feature = by_place.new_zeros(len(by_place), self.width)
-        return by_feature.scatter_add_(1, self.segments.flatten(1).cpu(), by_place)
+        return by_feature.scatter_add_(1, self.numbered.flatten(1).cpu(), by_place)
 
     def live(self) -> Tensor:
         """The features that differ from the baseline: the first mask."""

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from fpray.core.rows import Integers, Mask
 from fpray.core.work import Failure
-from fpray.inputs.cut import Cut
+from fpray.inputs.cut import NO_FEATURE, Cut
 from fpray.inputs.cutting import TEXT_FEATURES, Cutting
 from fpray.inputs.medium import Description, Medium, Places
 from fpray.inputs.text.readable import unreadable
@@ -18,7 +18,7 @@ from fpray.inputs.text.readable import unreadable
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerFast
 
-NO_WORD = -1
+NO_WORD = NO_FEATURE
 """The word of a special token."""
 GAP = "_"
 """What is written in place of a removed word."""
@@ -87,8 +87,7 @@ class TextMedium(Medium[Tokens]):
         blank = self.embed(torch.full_like(ids, self.mask_token)) if cutting.baseline == "mask" else torch.zeros_like(x)
         is_special = words[:, None] == NO_WORD
         baseline = torch.where(is_special, x, blank)
-        # A special token has to be part of some feature. It equals its baseline, so no mask removes it.
-        return Cut.of(x, baseline, words.clamp_min(0))
+        return Cut.of(x, baseline, words)
 
     def received(self, inputs: Sequence[Tokens], device: str, dtype: torch.dtype) -> Tensor:
         return self.embed(torch.from_numpy(np.stack([tokens.ids for tokens in inputs])).to(device))

@@ -139,7 +139,8 @@ class Explainer(ABC, Generic[ItsSettings]):
         fault = f"gives scores that add up to {sums[worst]:.4g}, where they should to {promised[worst]:.4g}"
         if self.sum_is_exact:
             if errors.max() > EXACT_SUM_TOLERANCE:
-                self.refuse(fault, "It misses an operation that is no module. `integrated-gradients` works.")
+                fix = "It has no rule for one of the model's operations, such as a product or layer norm."
+                self.refuse(fault, f"{fix} `integrated-gradients` works.")
         elif errors.min() > ROUGH_SUM_TOLERANCE:  # All must miss, as one input may lie on a steep spot.
             self.refuse(fault, "Raise its samples, if it has any, or use `lime`.")
 

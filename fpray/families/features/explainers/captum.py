@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from functools import cached_property
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -12,7 +12,8 @@ from fpray.core.errors import JobError, nearest
 from fpray.core.global_seeds import seeded
 from fpray.families.features.explainers import settings as blocks
 from fpray.families.features.explainers.base import PASSES_PER_GRADIENT, OneByOne, Query
-from fpray.families.features.explainers.hookable import CopyInput, Hookable, hookable
+from fpray.families.features.explainers.captum_setup import DEEP_LIFTS, GUIDED, attribution_class, on_network
+from fpray.families.features.explainers.guided import obstacle_to_guiding
 from fpray.families.features.explainers.responses import denoised
 from fpray.inputs.image.medium import ImageMedium
 
@@ -71,9 +72,19 @@ class CaptumMethod(OneByOne[blocks.Captum]):
         return CaptumTrial(self.model, self.settings, self.given) if self.settings.perturbs else self
 
     def check(self, query: Query) -> None:
-        if self.settings.layer and not self._takes_layer:
-            raise JobError(f"explainer.layer: {self.settings.method} takes no layer. Leave this key out.")
+        method = self.settings.method
+        if method in GUIDED and self.model.differentiable:
+            self._check_relus(query)
+        if method in DEEP_LIFTS and self.settings.layer:
+            # Only at the input do the scores promise a sum, which shows whether every operation has a rule.
+            at_input = replace(self.settings, method="DeepLift", layer=None, options=None)
+            CaptumMethod(self.model, at_input, self.given).check(query)
         super().check(query)
+
+    def _check_relus(self, query: Query) -> None:
+        if obstacle := obstacle_to_guiding(self.model.net, query.x):
+            fix = "`Saliency` and `integrated-gradients` work on it."
+            self.refuse(f"is defined for networks of ReLUs, and this model {obstacle}", fix)
 
     def score(self, query: Query) -> Tensor:
         x = query.x
@@ -115,7 +126,7 @@ class CaptumMethod(OneByOne[blocks.Captum]):
         window = (n_channels, *(min(side, patch_size) for side in sides))
         offered = {
             "baselines": cut.baseline,
-            "feature_mask": cut.segments[:, None],
+            "feature_mask": cut.numbered[:, None],
             "sliding_window_shapes": window,
             "strides": window,
             "perturbations_per_eval": self.model.batch_size,
@@ -127,54 +138,20 @@ class CaptumMethod(OneByOne[blocks.Captum]):
             offered["n_samples"] = _n_samples(cut.width)
         return offered
 
-    @cached_property
-    def _class(self) -> "type[Attribution]":
-        from captum import attr
-
-        classes = {}
-        for name, member in vars(attr).items():
-            if isinstance(member, type) and issubclass(member, attr.Attribution):
-                classes[name] = member
-        method = self.settings.method
-        if method not in classes:
-            raise JobError(f"explainer.name: captum has no `{method}`. {nearest(method, classes)}")
-        if method.endswith("LRP"):
-            self.refuse("goes wrong without a word on residual networks", "Use `lrp`, which checks.")
-        return classes[method]
-
-    @property
-    def _takes_layer(self) -> bool:
-        return "layer" in inspect.signature(self._class).parameters
-
     def _build(self, x: Tensor) -> "Attribution":
         if self.settings.perturbs:
-            return self._class(self.model.logits)
-        copy = hookable(self.model.net, x)
-        forward = nn.Sequential(CopyInput(), copy.net)
-        if self._takes_layer:
-            return self._class(forward, self._layer(copy))
-        return self._class(forward)
-
-    def _layer(self, copy: Hookable) -> nn.Module:
-        """The module that the job names, or else the last convolution."""
-        wanted = self.settings.layer
-        if wanted:
-            # Without the names of our wrappers, which the user never gave.
-            layers = {name.removeprefix("net."): layer for name, layer in copy.net.named_modules()}
-            if wanted not in layers:
-                raise JobError(f"explainer.layer: the model has no module `{wanted}`. {nearest(wanted, layers)}")
-            return layers[wanted]
-
-        convolutions = [layer for layer in copy.calls if isinstance(layer, nn.Conv2d)]
-        if len(convolutions) <= 1:
-            fault = "takes the last convolution, and this model has at most its first"
-            self.refuse(fault, "Name an `explainer.layer`.")
-        return convolutions[-1]
+            return attribution_class(self.settings.method)(self.model.logits)
+        return on_network(self.settings.method, self.settings.layer, self.model.net, x)
 
     def _enlarged(self, layer_scores: Tensor, x: Tensor) -> Tensor:
         """A layer's coarse map of an image, at the image's size."""
         if not isinstance(self.model.medium, ImageMedium) or not _is_map_of(layer_scores, x):
             self.refuse(f"gives scores of the shape {list(layer_scores.shape)}, which is no map of the input")
+        if layer_scores.shape[2:].numel() == 1:
+            raise JobError(
+                f"explainer.layer: `{self.settings.layer}` gives a map of 1 x 1, so every pixel would get the same "
+                "score. Name an earlier layer, or leave this key out."
+            )
         return nn.functional.interpolate(layer_scores.sum(1, keepdim=True), x.shape[2:], mode="bilinear")
 
 
@@ -184,7 +161,7 @@ class CaptumTrial(CaptumMethod):
     def arguments(self, attribution: "Attribution", query: Query) -> dict[str, Any]:
         whole_input = tuple(query.cut.x.shape[1:])
         cheap = {
-            "feature_mask": query.cut.segments[:, None].clamp_max(1),
+            "feature_mask": query.cut.numbered[:, None].clamp_max(1),
             "n_samples": TRIAL_SAMPLES,
             "sliding_window_shapes": whole_input,
             "strides": whole_input,

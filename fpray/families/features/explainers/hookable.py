@@ -5,20 +5,13 @@ called twice in a pass.
 """
 
 from collections import Counter
-from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from fpray.core.errors import JobError
 from fpray.models.copying import copied
+from fpray.models.rounding import close
 from fpray.models.torch_internals import children_in_order
-
-
-class Hookable(NamedTuple):
-    """A network in which no activation works in place or twice."""
-
-    net: nn.Module
-    calls: list[nn.Module]
-    """Its modules without children, in the order in which a pass calls them."""
 
 
 class InTurn(nn.Module):
@@ -42,9 +35,9 @@ class CopyInput(nn.Module):
         return x.clone()
 
 
-def hookable(net: nn.Module, x: Tensor) -> Hookable:
-    """A copy of the network that computes the same function. `x` is an input to try it on."""
-    net = copied(net)
+def hookable(original: nn.Module, x: Tensor) -> nn.Module:
+    """A copy of the network in which no module works in place, and no activation twice. It is tried on `x`."""
+    net = copied(original)
     leaves = [layer for layer in net.modules() if not any(layer.children())]
     calls = _calls(net, x, leaves)
     for layer in leaves:
@@ -58,7 +51,14 @@ def hookable(net: nn.Module, x: Tensor) -> Hookable:
         for name, child in children_in_order(parent):
             if child in stand_ins:
                 setattr(parent, name, stand_ins[child])
-    return Hookable(net, calls)
+
+    expected = original(x.clone())
+    if expected.isfinite().all() and not close(net(x.clone()), expected):
+        raise JobError(
+            "model.source: it counts on a module's work in place, which captum can't follow. "
+            "Use that module's result, as in `x = self.relu(x)`."
+        )
+    return net
 
 
 def stop_working_in_place(layer: nn.Module) -> None:

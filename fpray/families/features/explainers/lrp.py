@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from fpray.core.errors import JobError
 from fpray.families.features.explainers import settings as blocks
 from fpray.families.features.explainers.base import Explainer, Query, of_target
-from fpray.families.features.explainers.lrp_rules import ACTIVATIONS, NEGLIGIBLE_EPSILON, SUMS, LrpRules, NoRule
+from fpray.families.features.explainers.lrp_rules import ACTIVATIONS, SUMS, LrpRules, NoRule
+from fpray.families.features.explainers.settings import NEGLIGIBLE_EPSILON
 
 
 class LrpExplainer(Explainer[blocks.Lrp]):

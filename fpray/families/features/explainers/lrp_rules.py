@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from fpray.families.features.explainers.base import per_row
-from fpray.families.features.explainers.settings import LrpRule
+from fpray.families.features.explainers.settings import NEGLIGIBLE_EPSILON, LrpRule
 from fpray.models.torch_internals import version_of
 
 # Each set holds the names of torch functions, without underscores at their ends: "add" is also `add_` and `+`.
@@ -33,8 +33,6 @@ PLAIN = {
     *("clone", "contiguous", "to", "float", "type"),
 }
 """Their own gradient already hands relevance on as it should."""
-NEGLIGIBLE_EPSILON = 1e-9
-"""Up to captum's default, epsilon only guards a division by zero that the plain gradient never makes."""
 
 TorchFunction = Callable[..., Any]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from fpray.core.errors import JobError
 from fpray.families.features.explainers import settings as blocks
 from fpray.families.features.explainers.base import Explainer, Given
 from fpray.families.features.explainers.captum import CaptumMethod
+from fpray.families.features.explainers.captum_setup import completed
 from fpray.families.features.explainers.combined import Combined
 from fpray.families.features.explainers.custom import UsersFunction
 from fpray.families.features.explainers.integrated import CaptumIntegratedGradients, IntegratedGradientsExplainer
@@ -69,15 +70,22 @@ def with_defaults(settings: SomeSettings, model: Classifier, some_inputs: SomeIn
     has_lrp = any(isinstance(part, blocks.Lrp) for part in settings.parts)
     if has_lrp and isinstance(model.medium, TextMedium):
         raise JobError("explainer.name: for text, choose from: lime, shap, integrated-gradients, captum, random.")
+    settings = _with_method_defaults(_with_cutting(settings, cutting), model, some_inputs)
+    for part in settings.parts:
+        _with_cutting(part, cutting)  # A part's keys, too, may have no effect on these features.
+    return settings
+
+
+def _changed(settings: SomeSettings, **changes: Any) -> SomeSettings:
+    """A default may leave another key without effect, which is then refused."""
     try:
-        settings = _with_cutting(settings, cutting)
+        return replace(settings, **changes)
     except ValueError as error:
         raise JobError(f"explainer: {error}.") from None
-    return _with_method_defaults(settings, model, some_inputs)
 
 
 def _with_cutting(settings: SomeSettings, cutting: Cutting) -> SomeSettings:
-    return replace(
+    return _changed(
         settings,
         features=cutting.features,
         patch_size=cutting.patch_size,
@@ -89,6 +97,8 @@ def _with_cutting(settings: SomeSettings, cutting: Cutting) -> SomeSettings:
 
 def _with_method_defaults(settings: SomeSettings, model: Classifier, some_inputs: SomeInputs) -> SomeSettings:
     """With the defaults of all keys but those of the cutting, which the parts of a combination don't record."""
+    if isinstance(settings, blocks.Captum):
+        settings = cast(SomeSettings, completed(settings, model))
     defaults: dict[str, Any] = {}
     if settings.keep == "mass" and settings.share is None:
         defaults["share"] = blocks.DEFAULT_SHARE
@@ -98,7 +108,7 @@ def _with_method_defaults(settings: SomeSettings, model: Classifier, some_inputs
         defaults["algorithm"] = _shap_algorithm(settings.algorithm, model, some_inputs)
     if isinstance(settings, blocks.Combination):
         defaults["of"] = tuple(_with_method_defaults(part, model, some_inputs) for part in settings.of)
-    return replace(settings, **defaults)
+    return _changed(settings, **defaults)
 
 
 def _shap_algorithm(
@@ -114,5 +124,5 @@ def _shap_algorithm(
         return "tree" if suits_trees(model, np.stack(some_inputs())) else "kernel"
     if asked == "tree":
         raise JobError("explainer.algorithm: `tree` is for tables.")
-    # For images None means `gradient`. It stays None, because writing it out would change experiments' ids.
-    return asked
+    # For images None means `gradient`. It is always None, so that the experiment has one id, and keeps it.
+    return None if asked == "gradient" else asked

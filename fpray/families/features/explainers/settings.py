@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from fpray.core.errors import JobError
 from fpray.core.functions import split_function
 from fpray.core.settings import Settings, setting
 from fpray.inputs.cutting import Baseline, Cutting, Features, Grain
@@ -13,6 +14,9 @@ LrpRule = Literal["epsilon", "z+", "gamma"]
 DEFAULT_SHARE = 0.9
 DEFAULT_GAMMA = 0.25
 DEFAULT_BACKGROUND = 100
+DEFAULT_SHAP_SAMPLES = 200
+NEGLIGIBLE_EPSILON = 1e-9
+"""Up to captum's default, epsilon only guards a division by zero that the plain gradient never makes."""
 UNSIGNED_KEEP = "above-mean"
 """The default `keep` where scores are never negative, and `positive` would remove next to nothing."""
 PERTURBING_METHODS = ("Occlusion", "Kernel", "Lime", "Feature", "Shapley")
@@ -54,11 +58,18 @@ class Explaining(Settings):
             self.only_with("features", "superpixels", "segments")
         self.only_with("keep", "mass", "share")
         self.only_with("baseline", "blur", "blur_sigma")
+        if self.engine != "tuned" and not self.has_two_engines:
+            raise ValueError(f"`engine` has no effect, as {self.title} runs in only one way here. Leave it out")
 
     def only_with(self, key: str, value: str, dependent: str) -> None:
         """Refuse `dependent` unless `key` is `value`. It would have no effect, and somebody might report its use."""
         if getattr(self, dependent) is not None and getattr(self, key) != value:
             raise ValueError(f"`{dependent}` has an effect only with `{key}: {value}`")
+
+    @property
+    def has_two_engines(self) -> bool:
+        """Does fpray have a way of its own beside the library's?"""
+        return True
 
     @property
     def parts(self) -> tuple["Explaining", ...]:
@@ -118,10 +129,25 @@ class Shap(Explaining):
     name: Literal["shap"]
     algorithm: ShapAlgorithm | None = None
     """By default `gradient` for images, `tree` for the tree models that shap knows, and otherwise `kernel`."""
-    samples: int = setting(200, ge=1)
+    samples: int = setting(DEFAULT_SHAP_SAMPLES, ge=1)
     """For `gradient`, how many gradients are taken. For `kernel`, the coalitions beyond two for each feature."""
     background: int = setting(DEFAULT_BACKGROUND, ge=1)
     """How many images or rows, drawn from the background data, the expectation is taken over."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.algorithm == "tree" and self.samples != DEFAULT_SHAP_SAMPLES:
+            raise ValueError(
+                "`samples` has no effect on shap's exact algorithm for trees. Leave it out, or give `algorithm: kernel`"
+            )
+        if self.features and self.background != DEFAULT_BACKGROUND and not self.needs_background(self.features):
+            raise ValueError(
+                f"`background` has no effect where shap's kernel sets {self.features} to the baseline. Leave it out"
+            )
+
+    @property
+    def has_two_engines(self) -> bool:
+        return self.algorithm not in ("kernel", "tree")
 
     @property
     def perturbs(self) -> bool:
@@ -139,7 +165,7 @@ class Lrp(Explaining):
     name: Literal["lrp"]
     rule: LrpRule = "epsilon"
     """A layer shares by all contributions, by the positive ones alone, or with those counting 1 + gamma times."""
-    epsilon: float = setting(1e-9, gt=0)
+    epsilon: float = setting(NEGLIGIBLE_EPSILON, gt=0)
     """What every rule adds to its denominators."""
     gamma: float | None = setting(None, ge=0)
     """For `rule: gamma`. By default 0.25."""
@@ -147,6 +173,8 @@ class Lrp(Explaining):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.only_with("rule", "gamma", "gamma")
+        if self.rule == "epsilon" and self.engine == "tuned" and self.epsilon < NEGLIGIBLE_EPSILON:
+            raise ValueError("an `epsilon` below the default has no effect, as that counts as zero. Leave it out")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -164,6 +192,10 @@ class Random(Explaining):
 
     name: Literal["random"]
 
+    @property
+    def has_two_engines(self) -> bool:
+        return False
+
 
 @dataclass(frozen=True, kw_only=True)
 class Captum(Explaining):
@@ -173,9 +205,15 @@ class Captum(Explaining):
     method: str
     """A class of `captum.attr`."""
     layer: str | None = None
-    """For the methods that take one. By default the last convolution."""
+    """For the methods that take one: a module, or a call such as `relu:2`. By default the last block's output."""
+    corrected: Literal[True] | None = None
+    """A run records it where captum's own hooks would get a guided method or DeepLift wrong on the model."""
     options: dict[str, Any] | None = None
     """Further arguments for its `attribute`."""
+
+    @property
+    def has_two_engines(self) -> bool:
+        return False
 
     @property
     def perturbs(self) -> bool:
@@ -198,6 +236,10 @@ class Custom(Explaining):
         super().__post_init__()
         if not split_function(self.source):
             raise ValueError("`source` is `file.py:function`")
+
+    @property
+    def has_two_engines(self) -> bool:
+        return False
 
     @property
     def title(self) -> str:
@@ -271,22 +313,29 @@ def spelt_out(block: Any) -> Any:
     if isinstance(block.get("baseline"), dict):
         block = block | {"baseline": _with_dotted_names(block["baseline"])}
     name = block["name"]
+    is_class_name = name[:1].isupper() and not name.isupper()
     if split_function(name):
-        return block | {"name": "custom", "source": name}
+        block = _with_name_as("source", block) | {"name": "custom"}
+    elif is_class_name:
+        block = _with_name_as("method", block) | {"name": "captum"}
     if _is_unsigned(block):
         block = {"keep": UNSIGNED_KEEP} | block
-    is_class_name = name[:1].isupper() and not name.isupper()
-    if is_class_name:
-        return block | {"name": "captum", "method": name}
     if isinstance(block.get("of"), list):
         return block | {"of": [spelt_out(part) for part in block["of"]]}
     return block
 
 
+def _with_name_as(key: str, block: dict[str, Any]) -> dict[str, Any]:
+    name = block["name"]
+    if block.get(key, name) != name:
+        raise JobError(f"explainer.{key}: it has no effect beside `name: {name}`. Leave this key out.")
+    return block | {key: name}
+
+
 def _is_unsigned(block: dict[str, Any]) -> bool:
     """Does the block name an explainer whose scores say how much a feature counts, but not which way?"""
     match block:
-        case {"name": "lrp", "rule": "z+"} | {"name": "Saliency"}:
+        case {"name": "lrp", "rule": "z+"}:
             return True
         case {"name": "captum", "method": "Saliency", "options": {"abs": False}}:
             return False

@@ -33,6 +33,7 @@ def test_by_default_they_remove_much_and_not_all(explainer):
         Z_PLUS | {"keep": "positive"},
         {"name": "lrp", "rule": "gamma"},
         {"name": "captum", "method": "Saliency", "options": {"abs": False}},
+        {"name": "Saliency", "options": {"abs": False}},
     ],
     ids=str,
 )

@@ -19,6 +19,7 @@ from zennit.torchvision import ResNetCanonizer
 import fpray
 
 CAT = ROOT / "jobs" / "examples" / "photos" / "tabby" / "chelsea.jpg"
+UNNORMALIZED = {"mean": 0, "std": 1}
 
 
 @cache
@@ -46,7 +47,8 @@ def test_lrp_on_a_trained_resnet_is_zennits(rule):
     composite = LayerMapComposite(
         [*layer_map_base(1e-20), (nn.Conv2d, weighted), (nn.Linear, weighted)], [ResNetCanonizer()]
     )
-    found = scores(net, x.float(), {"name": "lrp", "rule": rule, "epsilon": 1e-20}, thin=False, dtype="float64")
+    explainer = {"name": "lrp", "rule": rule} | ({} if rule == "epsilon" else {"epsilon": 1e-20})
+    found = scores(net, x.float(), explainer, thin=False, dtype="float64", normalize=UNNORMALIZED)
     with Gradient(net, composite) as method:
         _, relevance = method(x, lambda logits: logits * torch.eye(1000, dtype=x.dtype)[:1])
     assert_close(found, relevance.detach().sum(1).flatten(1), 1e-3)
@@ -61,18 +63,19 @@ def test_z_plus_refuses_batch_norm_that_follows_no_layer():
 def test_deeplift_adds_up_on_a_resnet_that_reuses_its_relus():
     x = photo()
     change = (resnet()(x) - resnet()(0 * x))[0, 0].item()
-    assert scores(resnet(), x, {"name": "DeepLift"}, thin=False).sum().item() == pytest.approx(change, abs=1e-2)
+    found = scores(resnet(), x, {"name": "DeepLift"}, thin=False, normalize=UNNORMALIZED)
+    assert found.sum().item() == pytest.approx(change, abs=1e-2)
 
 
-class Functional(nn.Linear):
+class Squaring(nn.Linear):
     def forward(self, x):
-        return super().forward((x.flatten(1) - 0.02).relu())
+        return super().forward(x.flatten(1).square())
 
 
 def test_scores_that_do_not_add_up_or_are_not_finite_are_refused_before_the_run():
     torch.manual_seed(0)
     with pytest.raises(fpray.JobError, match="DeepLift gives scores that add up to"):
-        fpray.trace(Functional(784, 3), images(2), "DeepLift")
+        fpray.trace(Squaring(784, 3), images(2), "DeepLift")
     root = nn.Sequential(type("Root", (nn.Module,), {"forward": lambda _, x: x.sqrt()})(), demo_net())
     with pytest.raises(fpray.JobError, match="not finite"):
         fpray.trace(root, images(2), "integrated-gradients")
@@ -81,7 +84,7 @@ def test_scores_that_do_not_add_up_or_are_not_finite_are_refused_before_the_run(
 def test_captums_classes_give_what_captum_gives():
     net, x, patches = demo_net(), images(1), {"features": "patches", "patch_size": 7}
     grid = torch.arange(16).view(4, 4).repeat_interleave(7, 0).repeat_interleave(7, 1)
-    cam = attr.LayerGradCam(net, net.features[3]).attribute(x, 0)
+    cam = attr.LayerGradCam(net, net.features[5]).attribute(x, 0)
     torch.manual_seed(7)
     shapley = attr.KernelShap(net).attribute(
         x, 0, 0, feature_mask=grid[None, None], n_samples=232, return_input_shape=False
