@@ -33,6 +33,8 @@ class ModelKind(Enum):
     """A torch module of rows, or an object with `predict_proba`."""
     TORCHVISION_PAIR = auto()
     """A model of torchvision, and its weights."""
+    PROCESSOR_PAIR = auto()
+    """An image classifier of transformers, and its image processor."""
     TEXT_PAIR = auto()
     """A sequence classifier of transformers, and its tokenizer."""
 
@@ -48,6 +50,11 @@ def origin_of(settings: AnyClassifier, folder: Path) -> ModelOrigin:
 
 def kind_of(user_model: Any, is_for_table: Callable[[], bool]) -> ModelKind:
     """What the user gave. A pair says what its inputs are. A model alone doesn't, so then `is_for_table` is asked."""
+    if type(user_model).__module__.startswith("transformers."):
+        raise JobError(
+            "model.source: a classifier of transformers needs its preprocessing. "
+            "Give the pair `(model, tokenizer)`, or `(model, image_processor)`."
+        )
     if not isinstance(user_model, tuple):
         return ModelKind.TABLE_MODEL if is_for_table() else ModelKind.IMAGE_NETWORK
     match user_model:
@@ -55,6 +62,9 @@ def kind_of(user_model: Any, is_for_table: Callable[[], bool]) -> ModelKind:
             return ModelKind.TORCHVISION_PAIR
         case (nn.Module(), tokenizer) if hasattr(tokenizer, "mask_token_id"):
             return ModelKind.TEXT_PAIR
+        case (nn.Module(), processor) if "pixel_values" in getattr(processor, "model_input_names", ()):
+            return ModelKind.PROCESSOR_PAIR
     raise JobError(
-        "model.source: a pair is a torchvision model and its weights, or a text classifier and its tokenizer."
+        "model.source: a pair is a torchvision model and its weights, "
+        "or a classifier of transformers and its tokenizer or image processor."
     )

@@ -12,6 +12,7 @@ from fpray.core import usercode
 from fpray.core.errors import JobError
 from fpray.core.functions import locate_function
 from fpray.core.workspace import Workspace
+from fpray.inputs.held_texts import texts_in
 from fpray.inputs.image.medium import ImageMedium
 from fpray.inputs.image.source import holds_images, open_images
 from fpray.inputs.memory import InMemory, as_array, as_images
@@ -20,7 +21,8 @@ from fpray.inputs.source import Source
 from fpray.inputs.text.source import held_texts, open_texts
 from fpray.models.classifiers.architectures import ARCHITECTURES
 from fpray.models.classifiers.classifier import Classifier
-from fpray.models.classifiers.images import adopt_images, image_medium, load_trained, written_out
+from fpray.models.classifiers.from_libraries import adopt_network
+from fpray.models.classifiers.images import load_trained, written_out
 from fpray.models.classifiers.kinds import ModelKind, ModelOrigin, kind_of, origin_of
 from fpray.models.classifiers.settings import AnyClassifier
 from fpray.models.copying import copied
@@ -78,12 +80,15 @@ def open_objects(
             return _open_table(copied(user_model), read, settings)
         case ModelKind.IMAGE_NETWORK:
             images = as_images(inputs)
-            with_shape = replace(settings, input_shape=settings.input_shape or images.shape[1:])
-            model = _adopt_network(copied(user_model), with_shape)
+            model = adopt_network(copied(user_model), settings, held_shape=images.shape[1:])
             return _with_held(model, settings, _held_images, images, labels, background)
         case ModelKind.TORCHVISION_PAIR:
             net, weights = user_model
             model = _adopt_torchvision((copied(net), weights), settings)
+            return _with_held(model, settings, _held_images, inputs, labels, background)
+        case ModelKind.PROCESSOR_PAIR:
+            net, processor = user_model
+            model = _adopt_with_processor((copied(net), processor), settings)
             return _with_held(model, settings, _held_images, inputs, labels, background)
         case ModelKind.TEXT_PAIR:
             net, tokenizer = user_model
@@ -95,8 +100,9 @@ def _held_images(images: Any, labels: Any) -> Source:
     return InMemory(as_images(images), labels)
 
 
-def _held_texts(texts: Any, labels: Any) -> Source:
-    return held_texts([texts] if isinstance(texts, str) else list(texts), labels)
+def _held_texts(inputs: Any, labels: Any) -> Source:
+    held = texts_in(inputs)
+    return held_texts(held.texts, held.labels if labels is None else labels)
 
 
 def _with_held(
@@ -133,9 +139,11 @@ def _open_function(
             key = (settings, repr(data), set_aside)
             return workspace.once(key, lambda: _open_table(user_model, read, settings, code))
         case ModelKind.IMAGE_NETWORK:
-            adopt = _adopt_network
+            adopt = adopt_network
         case ModelKind.TORCHVISION_PAIR:
             adopt = _adopt_torchvision
+        case ModelKind.PROCESSOR_PAIR:
+            adopt = _adopt_with_processor
         case ModelKind.TEXT_PAIR:
             adopt = _adopt_text
     model = workspace.once((settings, "adopted"), lambda: adopt(user_model, settings, code))
@@ -145,7 +153,7 @@ def _open_function(
 def _open_trained(settings: AnyClassifier, data: DataWithBackground, workspace: Workspace) -> Opened:
     def load() -> Classifier:
         net, as_trained = load_trained(settings, workspace.folder, ARCHITECTURES)
-        return _adopt_network(net, as_trained)
+        return adopt_network(net, as_trained)
 
     return _with_data(workspace.once(settings, load), settings, data, workspace)
 
@@ -157,15 +165,19 @@ def _open_published(settings: AnyClassifier, data: DataWithBackground, workspace
     return _with_data(model, replace(settings, revision=revision), data, workspace)
 
 
-def _adopt_network(net: Any, settings: AnyClassifier, code: str = "") -> Classifier:
-    return adopt_images(net, image_medium(settings), settings, code)
-
-
 def _adopt_torchvision(pair: tuple[Any, Any], settings: AnyClassifier, code: str = "") -> Classifier:
     from fpray.models.classifiers.published import from_torchvision
 
     net, weights = pair
     return from_torchvision(net, weights, settings, code)
+
+
+def _adopt_with_processor(pair: tuple[Any, Any], settings: AnyClassifier, code: str = "") -> Classifier:
+    from fpray.models.classifiers.hub import class_names
+    from fpray.models.classifiers.published import from_transformers
+
+    net, processor = pair
+    return from_transformers(net, processor, settings.classes or class_names(net.config), settings, code)
 
 
 def _adopt_text(pair: tuple[Any, Any], settings: AnyClassifier, code: str = "") -> Classifier:

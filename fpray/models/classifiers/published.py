@@ -1,11 +1,10 @@
 """Published image classifiers, with their own preprocessing and class names: timm's, transformers', torchvision's."""
 
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -54,7 +53,6 @@ class Logits(nn.Module):
 def from_timm(folder: Path, settings: ImageModel) -> Classifier:
     """Adopt the model in a folder as timm publishes one."""
     import timm
-    from timm.data import create_transform, resolve_model_data_config
 
     if not (folder / "model.safetensors").is_file():
         raise JobError(f"model.source: {settings.source} has no model.safetensors, and fpray never unpickles.")
@@ -62,12 +60,25 @@ def from_timm(folder: Path, settings: ImageModel) -> Classifier:
         net = timm.create_model(f"local-dir:{folder}", pretrained=True)
     except (RuntimeError, KeyError) as error:
         raise JobError(f"model.source: timm can't build {settings.source}: {describe(error)}") from error
+    return from_timm_model(net, settings)
+
+
+def from_timm_model(net: Any, settings: ImageModel, code: str = "") -> Classifier:
+    """Adopt a model that timm has built. Its preprocessing is an attribute of its own, and so is hashed with it."""
+    from timm.data import create_transform, resolve_model_data_config
+
     if not net.num_classes:
         raise JobError(f"model.source: {settings.source} has no head, so it gives features and not classes.")
+    transform = create_transform(**resolve_model_data_config(net))
+    return _adopt(net, transform, timm_normalize(net), timm_classes(net), settings, code)
+
+
+def timm_normalize(net: nn.Module) -> Normalize:
+    """The last step of a timm model's preprocessing."""
+    from timm.data import resolve_model_data_config
 
     preprocessing = resolve_model_data_config(net)
-    normalize = _normalize(preprocessing["mean"], preprocessing["std"])
-    return _adopt(net, create_transform(**preprocessing), normalize, _timm_classes(net, folder), settings)
+    return _normalize(preprocessing["mean"], preprocessing["std"])
 
 
 def from_torchvision(net: nn.Module, weights: "WeightsEnum", settings: ImageModel, code: str) -> Classifier:
@@ -78,29 +89,33 @@ def from_torchvision(net: nn.Module, weights: "WeightsEnum", settings: ImageMode
 
 
 def from_transformers(
-    net: nn.Module, processor: "BaseImageProcessor", classes: tuple[str, ...] | None, settings: ImageModel
+    net: nn.Module,
+    processor: "BaseImageProcessor",
+    classes: tuple[str, ...] | None,
+    settings: ImageModel,
+    code: str = "",
 ) -> Classifier:
     """Adopt an image classifier of transformers."""
     if getattr(processor, "do_normalize", False):
         normalize = _normalize(processor.image_mean, processor.image_std)  # type: ignore[attr-defined]
     else:
         normalize = _normalize(mean=0.0, std=1.0)
-    return _adopt(Logits(net), partial(_pixel_values, processor), normalize, classes, settings)
+    return _adopt(Logits(net), partial(_pixel_values, processor), normalize, classes, settings, code)
 
 
-def _timm_classes(net: nn.Module, folder: Path) -> Sequence[str] | None:
+def timm_classes(net: Any) -> tuple[str, ...] | None:
+    """The names of a timm model's classes, by the `label_names` or the `tag` that it was published with."""
     from timm.data import ImageNetInfo, infer_imagenet_subset
 
-    config = json.loads((folder / "config.json").read_bytes())
-    if names := config.get("label_names"):
-        return names
+    names = net.pretrained_cfg.get("label_names")
+    if names and len(names) == net.num_classes:
+        return tuple(names)
     # timm itself goes by the number of classes. A model tuned for 1,000 others must not get ImageNet's names,
     # so its tag must mention ImageNet too, as `a1_in1k` does.
-    tag = str(config.get("pretrained_cfg", {}).get("tag"))
-    if "in" not in tag:
+    if "in" not in str(net.pretrained_cfg.get("tag")):
         return None
     subset = infer_imagenet_subset(net)
-    return ImageNetInfo(subset).label_descriptions(detailed=False) if subset else None
+    return tuple(ImageNetInfo(subset).label_descriptions(detailed=False)) if subset else None
 
 
 def _pixel_values(processor: "BaseImageProcessor", picture: Image.Image) -> Tensor:
@@ -129,7 +144,7 @@ def _adopt(
     if not settings.classes:
         settings = replace(settings, classes=tuple(classes) if classes else None)
     model = adopt_images(net, medium, settings, code + _transform_digest(transform, medium))
-    return replace(model, aliases=_wordnet_ids(model.classes))
+    return replace(model, aliases=wordnet_ids(model.classes))
 
 
 def _noise() -> NDArray[np.uint8]:
@@ -162,7 +177,7 @@ def _unnormalized(transform: Transform, medium: ImageMedium, picture: Image.Imag
     return (levels / WHITE_IN_16_BITS).float()
 
 
-def _wordnet_ids(classes: tuple[str, ...] | None) -> dict[str, int]:
+def wordnet_ids(classes: tuple[str, ...] | None) -> dict[str, int]:
     """If the classes are ImageNet's, their numbers by the names of its folders, such as n02123045."""
     from timm.data import ImageNetInfo
 

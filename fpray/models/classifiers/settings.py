@@ -53,6 +53,11 @@ class AnyClassifier(ImageModel, TableModel):
     revision: str | None = setting(None, identity=False)
     """A branch, tag or commit on the hub. The commit that it stands for is recorded."""
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.revision is not None and not self.on_hub:
+            raise ValueError("`revision` has an effect only on a model from the hub")
+
     @property
     def on_hub(self) -> bool:
         """Is the source a name on the hub, and not a path?"""
