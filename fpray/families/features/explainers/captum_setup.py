@@ -96,6 +96,6 @@ def _captum_alone_differs(settings: Captum, model: Classifier) -> bool:
         with warnings.catch_warnings(action="ignore"), torch.enable_grad():
             right = ours.attribute(x.clone().requires_grad_(), target=0, **arguments)
             found = captums.attribute(x.clone().requires_grad_(), target=0, **arguments)
-        return not close(found, right)
+        return not close(found.detach(), right.detach())
     except Exception:  # If it is ours that fails, the pre-flight will say how.
         return True

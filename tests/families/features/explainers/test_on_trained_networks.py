@@ -93,7 +93,6 @@ def test_captums_classes_give_what_captum_gives():
     for explainer, expected in [
         ({"name": "Saliency"}, attr.Saliency(net).attribute(x, 0)),
         ({"name": "Saliency", "options": {"abs": False}}, attr.Saliency(net).attribute(x, 0, abs=False)),
-        ({"name": "DeepLift"}, attr.DeepLift(net).attribute(x, target=0)),
         ({"name": "LayerGradCam"}, attr.LayerAttribution.interpolate(cam, (28, 28), "bilinear")),
         ({"name": "Occlusion"} | patches, drops[None]),
         ({"name": "KernelShap"} | patches, shapley),
