@@ -14,7 +14,7 @@ from fpray.models.classifiers.architectures import vgg16
 RELEASED = Path(__file__).with_name("0.2.0")
 RUNS = ["images", "table", "audit", "prototypes", "sae", "rules", "rationales"]
 OPENED_ONLY = ["text"]
-"""The id of a classifier of transformers covers the folder that it was loaded from, so its run can't move."""
+"""In 0.2.0 the id of a classifier of transformers covered the folder that it was loaded from, and not its tokenizer."""
 AS_RELEASED = {"table": {"explainer.baseline": "median"}}
 """The keys that bring back a default which has changed since."""
 WITH_A_VERDICT = ("features", "rules")

@@ -16,6 +16,7 @@ from fpray.core.errors import JobError, describe
 from fpray.inputs.image.decoding import Shape
 from fpray.inputs.image.medium import ImageMedium
 from fpray.inputs.image.settings import Normalize
+from fpray.models.classifiers import digests
 from fpray.models.classifiers.classifier import Classifier
 from fpray.models.classifiers.images import adopt_images
 from fpray.models.classifiers.settings import ImageModel
@@ -85,7 +86,9 @@ def from_torchvision(net: nn.Module, weights: "WeightsEnum", settings: ImageMode
     """Adopt a model of torchvision, with the preprocessing and the classes that its `weights` name."""
     transform = weights.transforms()
     normalize = _normalize(transform.mean, transform.std)
-    return _adopt(net, transform, normalize, weights.meta["categories"], settings, code)
+    return _adopt(
+        net, transform, normalize, weights.meta["categories"], settings, code + digests.of_transform(transform)
+    )
 
 
 def from_transformers(
@@ -100,6 +103,8 @@ def from_transformers(
         normalize = _normalize(processor.image_mean, processor.image_std)  # type: ignore[attr-defined]
     else:
         normalize = _normalize(mean=0.0, std=1.0)
+    digests.forget_folder(net)
+    code += digests.of_processor(processor)
     return _adopt(Logits(net), partial(_pixel_values, processor), normalize, classes, settings, code)
 
 
@@ -164,7 +169,7 @@ def _output_shape(transform: Transform) -> Shape:
 
 
 def _transform_digest(transform: Transform, medium: ImageMedium) -> str:
-    """The preprocessing decides results as the weights do. The mean brightness that it gives noise stands for it."""
+    """The mean brightness that it gives noise. That shows some changes of a library's code, which no setting does."""
     pixels = medium.pixels(transform(Image.fromarray(_noise())))
     brightness = (pixels * WHITE_IN_8_BITS).round().double().mean()
     return str(int(brightness * TENTHS))

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from fpray.core.errors import JobError
 from fpray.inputs.text.medium import TextMedium
+from fpray.models.classifiers import digests
 from fpray.models.classifiers.classifier import Classifier, adopt
 from fpray.models.linear import with_dense_layers
 from fpray.models.rounding import close
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
 PROBE_TEXTS = ["The soup was cold, but nobody at our table seemed to mind."] * 2
-"""Their tokens are hashed into experiments' ids, so they must never change."""
+"""A run records the model's logits for them, so they must never change."""
 TYPICAL_TOKENS = 64
 """The length of text for which a batch is sized."""
 UNLIMITED_TOKENS = 1 << 20
@@ -45,12 +46,13 @@ def adopt_text(
 ) -> Classifier:
     """`adopt` a text classifier, once it has shown that its tokens' embeddings are all that it reads."""
     medium = _text_medium(net, tokenizer)
+    digests.forget_folder(net)
     from_embeddings = FromEmbeddings(with_dense_layers(net))
     from_embeddings.eval().requires_grad_(False).to("cpu", getattr(torch, dtype))
 
     encoded = tokenizer(PROBE_TEXTS, return_tensors="pt")
     probe = medium.embed(encoded["input_ids"])
-    model = adopt(from_embeddings, medium, probe, classes, f"{code}{encoded['input_ids']}")
+    model = adopt(from_embeddings, medium, probe, classes, code + digests.of_tokenizer(tokenizer))
     if not close(model.logits(probe), net(**encoded).logits):
         raise JobError(
             "model.source: this model reads more than its tokens' embeddings, so fpray can't mask its words."
