@@ -10,6 +10,13 @@ class Settings:
 
     __pydantic_config__: ClassVar[dict[str, Any]] = {"extra": "forbid", "allow_inf_nan": False}
 
+    def idle_keys(self) -> dict[str, str]:
+        """The keys that have no effect beside its other values, each with the words that follow "it has no effect".
+
+        A job that changes one of them is refused.
+        """
+        return {}
+
 
 def setting(default: Any = MISSING, *, identity: bool | Literal["if changed"] = True, **rules: Any) -> Any:
     """Declares a field with pydantic's `rules`, such as `ge=1`.

@@ -1,5 +1,6 @@
 """The keys that every job has. A family's settings extend these, and import no torch."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -8,6 +9,9 @@ from fpray.core.functions import split_function
 from fpray.core.settings import Resources, Settings, setting
 from fpray.inputs.settings import Data
 from fpray.recursion.properties import SamePrediction
+
+IN_MEMORY = "memory"
+"""The `source` of a model or data that the caller of `trace` holds."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +61,9 @@ class LiftSettings(Settings):
         if self.sample != "all" and self.sample < 0:
             raise ValueError("`sample` is a number of inputs, or `all`")
 
+    def idle_keys(self) -> dict[str, str]:
+        return {"donors": "with `sample: 0`"} if self.sample == 0 else {}
+
 
 @dataclass(frozen=True, kw_only=True)
 class MeasurementJob(Job):
@@ -67,6 +74,12 @@ class MeasurementJob(Job):
     stage: str
     options: Any = None
     """Those settings of the job that this measurement depends on."""
+
+
+def check_controls(controls: Sequence[str]) -> None:
+    """Refuse a job's list if it has a control twice."""
+    if len(set(controls)) < len(controls):
+        raise ValueError("controls: list each once")
 
 
 def _property_block(written: Any) -> Any:

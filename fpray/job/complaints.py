@@ -4,11 +4,12 @@ A block is a dataclass of settings. Where a key can hold one of several kinds of
 """
 
 import json
-from dataclasses import fields, is_dataclass
-from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple, get_args, get_type_hints
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple, get_args
 
 from fpray.core.errors import nearest
+from fpray.job.blocks import blocks_at, field_types, setting_names
 from fpray.job.sweep import VARYING_KEYS
 
 if TYPE_CHECKING:
@@ -18,6 +19,8 @@ Location = tuple[int | str, ...]
 """pydantic's way to a value. Besides keys, it has positions in lists and the kinds that were tried."""
 UNKNOWN_KEY = "unexpected_keyword_argument"
 SHOULD_BE = "Input should be "
+KEY_AND_VALUE = re.compile(r"([\w-]+)\s*[:=\s].+")
+"""What YAML takes for one key, where no colon and space part the two."""
 
 
 class _Key(NamedTuple):
@@ -67,17 +70,31 @@ def _starts_with(location: Location, start: Location) -> bool:
 
 def _unknown_key(key: _Key) -> str:
     setting = key.parts[-1]
-    kinds_that_have_it = [_kind_name(kind) for kind in key.kinds if setting in _field_types(kind)]
+    kinds_that_have_it = [_kind_name(kind) for kind in key.kinds if setting in field_types(kind)]
     if kinds_that_have_it:
         chosen_kind = _kind_name(key.owners[0])
         return (
             f"{key}: {chosen_kind} has no such setting; it belongs to {' and '.join(kinds_that_have_it)}. "
             "In a sweep, give it to the right ones under `cases`."
         )
-    choices = _setting_names(key.owners)
-    if len(key.parts) == 1:
-        choices += VARYING_KEYS
-    return f"{key}: unknown key. {nearest(setting, choices)}"
+    return unknown_key(key.parts, setting_names(key.owners))
+
+
+def unknown_key(parts: Sequence[str], choices: Sequence[str]) -> str:
+    """Words the refusal of a key whose last part is none of the choices."""
+    if len(parts) == 1:
+        choices = [*choices, *VARYING_KEYS]
+    advice = slip_in(parts[-1]) or nearest(parts[-1], set(choices))
+    return f"{'.'.join(parts)}: unknown key. {advice}"
+
+
+def slip_in(key: str) -> str | None:
+    """A sentence on the slip in YAML that gives such a key, or None if it looks like a name."""
+    if key.isdecimal():
+        return "Within braces a comma ends a value. Write numbers as `1000` and `0.5`."
+    if found := KEY_AND_VALUE.fullmatch(key):
+        return f"A colon and a space go before a value: `{found[1]}: ...`."
+    return None
 
 
 def _bad_value(settings: type, errors: "list[ErrorDetails]") -> str:
@@ -111,7 +128,7 @@ def _bad_value(settings: type, errors: "list[ErrorDetails]") -> str:
 def _example(key: _Key) -> str:
     """A clause that shows how the block at this key begins. It is empty if the key holds a plain mapping."""
     setting = key.parts[-1]
-    inner_settings = _setting_names(_blocks_at(key.owners[0], setting))
+    inner_settings = setting_names(blocks_at(key.owners[0], setting))
     if not inner_settings:
         return ""
     return f", as in `{setting}: {{{inner_settings[0]}: ...}}`"
@@ -135,35 +152,14 @@ def _locate(settings: type, location: Location) -> _Key:
         elif blocks and isinstance(step, str):
             parts.append(step)
             owners = blocks
-            blocks = _blocks_at(owners[0], step)
+            blocks = blocks_at(owners[0], step)
             if owners[0] not in chosen_from:
                 chosen_from = []
     kinds = blocks if len(blocks) > 1 else chosen_from
     return _Key(parts, owners, kinds)
 
 
-@cache
-def _field_types(block: type) -> dict[str, Any]:
-    hints = get_type_hints(block)
-    return {field.name: hints[field.name] for field in fields(block)}
-
-
-def _setting_names(blocks: list[type]) -> list[str]:
-    return [name for block in blocks for name in _field_types(block)]
-
-
-def _blocks_at(owner: type, setting: str) -> list[type]:
-    """The blocks that one setting can hold."""
-    return _blocks_in(_field_types(owner).get(setting))
-
-
-def _blocks_in(annotation: Any) -> list[type]:
-    if isinstance(annotation, type) and is_dataclass(annotation):
-        return [annotation]
-    return [block for argument in get_args(annotation) for block in _blocks_in(argument)]
-
-
 def _kind_name(block: type) -> str:
     """What a job writes as `name` to choose this block: "lime", for one with `name: Literal["lime"]`."""
-    names = get_args(_field_types(block).get("name"))
+    names = get_args(field_types(block).get("name"))
     return str(names[0]) if names else ""

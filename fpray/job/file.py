@@ -9,14 +9,17 @@ from typing import Any
 
 from fpray.core.errors import JobError
 from fpray.core.functions import split_function
-from fpray.families.settings import Job
+from fpray.families.settings import IN_MEMORY, Job
 from fpray.inputs.settings import NAMED_DATA_SETS
+from fpray.job.idle import IDLE_IN_TRACE, refuse_changed
 from fpray.job.parsing import parse_yaml, plain, read_yaml
-from fpray.job.sweep import expand
+from fpray.job.sweep import expand, leaves
 from fpray.job.validate import validate
 
 JobLike = str | PathLike[str] | Mapping[str, Any]
 KEYS_OF_PATHS = (".source", "data.background", "training.test")
+KEYS_OF_OBJECTS = ("data.source", "model.source")
+"""Those that the arguments of `trace` stand for."""
 
 
 @dataclass(frozen=True)
@@ -67,12 +70,16 @@ def load_for_objects(
     kind: str, keys: Mapping[str, Any], overrides: Mapping[str, Any] | None, held: Iterable[str] = ()
 ) -> Job:
     """The one point of a job whose model and data are in the caller's hands, as are the keys of `data` in `held`."""
-    in_memory = {"source": "memory"}
-    written = plain({"kind": kind, "data": in_memory, "model": in_memory, **keys})
-    points = expand(written, plain(overrides or {}) | {f"data.{key}": "memory" for key in held})
+    written = plain({"kind": kind, **dict.fromkeys(KEYS_OF_OBJECTS, IN_MEMORY), **keys})
+    points = expand(written, plain(overrides or {}) | {f"data.{key}": IN_MEMORY for key in held})
     if len(points) > 1:
         raise JobError("sweep: `trace` runs one experiment. Call it in a loop, or use `run`.")
-    return validate(points[0], training=False)
+    job = validate(points[0], training=False)
+    refuse_changed(job, IDLE_IN_TRACE)
+    for key, value in leaves(points[0]):
+        if key in KEYS_OF_OBJECTS and value != IN_MEMORY:
+            raise JobError(f"{key}: it has no effect in `trace`, which is given the object itself. Leave this key out.")
+    return job
 
 
 @contextmanager

@@ -9,26 +9,35 @@ from fpray.core.errors import JobError, nearest
 from fpray.families import DEFAULT_KIND, FAMILIES, all_families, family
 from fpray.families.settings import Job
 from fpray.job.complaints import explain
+from fpray.job.idle import IDLE_IN_TRAINING, refuse_changed, refuse_idle_keys
+from fpray.job.nulls import refuse_unknown_nulls, without_nulls
 
 _adapters: dict[type[Job], TypeAdapter[Job]] = {}
 """They are slow to make, and a sweep can have thousands of points."""
 
 
-def validate(point: dict[str, Any], training: bool) -> Job:
+def validate(written: dict[str, Any], training: bool) -> Job:
     """The settings of a job for `fpray train`, or else of one for `fpray run`. A wrong key is refused."""
-    point = _without_nulls(point)
+    point = without_nulls(written)
     if "training" in point and not training:
         raise JobError("training: this is a job for `fpray train`.")
     if "explainer" in point and training:
         raise JobError("explainer: this is a job for `fpray run`.")
     kind = _kind(point, training)
     job_type = _training_type(kind) if training else _run_type(kind, point)
-    return _typed(job_type, job_type.spelt_out(point) | {"kind": kind})
+    staged_types = [] if training else family(kind).staged_jobs.values()
+    refuse_unknown_nulls(written, [job_type, *staged_types])
+
+    job = _typed(job_type, job_type.spelt_out(point) | {"kind": kind})
+    refuse_idle_keys(job)
+    if training:
+        refuse_changed(job, IDLE_IN_TRAINING)
+    return job
 
 
 def validate_stored(settings: dict[str, Any]) -> Job:
-    """The settings that a run has recorded. They say all that ran, so nothing is added that a job would imply."""
-    settings = _without_nulls(settings)
+    """The settings that a run has recorded. They say all that ran, so nothing is added, and no key is idle."""
+    settings = without_nulls(settings)
     kind = _kind(settings, training=False)
     return _typed(_run_type(kind, settings), settings)
 
@@ -68,12 +77,3 @@ def _run_type(kind: str, point: dict[str, Any]) -> type[Job]:
             if block in point:
                 raise JobError(f"kind: only a `{other_kind}` job takes `{block}`, and this is a `{kind}` job.")
     return family(kind).job
-
-
-def _without_nulls(tree: Any) -> Any:
-    """`null` takes a key out, which is how a case or `--set` gets a default back."""
-    if isinstance(tree, list):
-        return [_without_nulls(item) for item in tree]
-    if isinstance(tree, dict):
-        return {key: _without_nulls(value) for key, value in tree.items() if value is not None}
-    return tree

@@ -38,6 +38,12 @@ def locate_model(source: str, folder: Path, key: str = "model.source") -> Path:
     raise JobError(f"{key}: {problem}. Give a folder from `fpray train`, or `file.py:function`.")
 
 
+def idle_revision(source: str | None) -> dict[str, str]:
+    """The idle keys of a block that has this `source` and a `revision`."""
+    is_on_hub = source is not None and source.startswith(HUB_PREFIX)
+    return {} if is_on_hub else {"revision": "on a source that is not on the hub"}
+
+
 def locate_checkpoint(source: str, folder: Path, key: str) -> None:
     """Refuse a source that is neither a name on the hub nor a folder."""
     if source.startswith(HUB_PREFIX):

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from fpray.core.settings import Settings, setting
-from fpray.families.settings import Job, RecursionJob
+from fpray.families.settings import IN_MEMORY, Job, RecursionJob
 from fpray.inputs.settings import Data, locate_data
 from fpray.models.classifiers.settings import ImageModel
 from fpray.models.locate import locate_model
@@ -37,6 +37,13 @@ class PrototypesJob(RecursionJob):
         check_distinct(self.properties)
         if self.data is None and self.explainer.start == "inputs":
             raise ValueError("data: this key is required, unless `explainer.start` is `prototypes`")
+
+    def idle_keys(self) -> dict[str, str]:
+        if self.explainer.start == "inputs":
+            return {}
+        # The images that `trace` is given still tell the model's input shape.
+        keys = ["seed"] if self.data == Data(source=IN_MEMORY) else ["seed", "data"]
+        return dict.fromkeys(keys, "with `explainer.start: prototypes`")
 
     def locate(self, folder: Path) -> None:
         if self.data:

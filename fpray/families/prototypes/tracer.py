@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 import torch
 
+from fpray.core.errors import JobError
 from fpray.core.rows import Row
 from fpray.core.work import Failure, InputRow
 from fpray.families.prototypes.graph import INPUT, Hopping, PrototypeGraph
@@ -17,7 +18,7 @@ from fpray.inputs.image.decoding import to_png
 from fpray.recursion.classes import classify
 from fpray.recursion.judging import judge
 from fpray.recursion.loop import Trace, recurse
-from fpray.recursion.properties import Property, apply_properties
+from fpray.recursion.properties import Property, SamePrediction, apply_properties
 from fpray.recursion.rows import SampleRow
 
 
@@ -31,6 +32,10 @@ class PrototypeTracer:
     """What the model makes of each decoded prototype."""
     properties: Sequence[Property[PrototypeStep]]
     kept_ids: Collection[int]
+
+    def __post_init__(self) -> None:
+        if self.decoded_prototypes.logits is None and self.job.properties != (SamePrediction(),):
+            raise JobError("properties: they have no effect on a model that gives no logits. Leave this key out.")
 
     def __call__(self, model: PrototypeModel, shard: Sequence[InputRow]) -> list[Row]:
         if self.job.explainer.start == "prototypes":

@@ -9,7 +9,7 @@ from fpray.core.settings import Settings, setting
 from fpray.families.settings import RecursionJob
 from fpray.inputs.settings import locate_data
 from fpray.models.language.settings import CausalModel
-from fpray.models.locate import locate_checkpoint
+from fpray.models.locate import idle_revision, locate_checkpoint
 
 SIMILARITY_SOURCE = "explainer.similarity.source"
 LITERAL_BRACES = "For a brace itself, write `{{` or `}}`"
@@ -66,6 +66,9 @@ class Similarity(Settings):
     threshold: float = setting(0.95, gt=0, le=1)
     """The cosine from which two explanations are the same."""
 
+    def idle_keys(self) -> dict[str, str]:
+        return idle_revision(self.source)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Rationale(Settings):
@@ -94,6 +97,9 @@ class RationalesJob(RecursionJob):
 
     model: CausalModel
     explainer: Rationale = Rationale()
+
+    def idle_keys(self) -> dict[str, str]:
+        return {"seed": "on rationales, as the model always writes its likeliest token"}
 
     def locate(self, folder: Path) -> None:
         locate_data(self.data.source, folder)

@@ -6,7 +6,7 @@ from typing import Literal
 
 from fpray.core.functions import locate_function
 from fpray.core.settings import Settings, setting
-from fpray.families.settings import LiftSettings, RecursionJob
+from fpray.families.settings import LiftSettings, RecursionJob, check_controls
 from fpray.inputs.settings import locate_data
 from fpray.models.classifiers.settings import TableModel
 from fpray.recursion.properties import OfClassifiers, SamePrediction, check_distinct
@@ -29,6 +29,11 @@ class Ruling(Settings):
     beam: int = setting(2, ge=1)
     max_conditions: int = setting(6, ge=1)
 
+    def idle_keys(self) -> dict[str, str]:
+        if self.source is None:
+            return {}
+        return dict.fromkeys(("bins", "beam", "max_conditions"), "with `source`, which replaces the search")
+
 
 @dataclass(frozen=True, kw_only=True)
 class RulesJob(RecursionJob):
@@ -43,6 +48,7 @@ class RulesJob(RecursionJob):
 
     def __post_init__(self) -> None:
         check_distinct(self.properties)
+        check_controls(self.controls)
 
     def locate(self, folder: Path) -> None:
         locate_data(self.data.source, folder)

@@ -8,10 +8,10 @@ from fpray.core.errors import JobError
 from fpray.core.functions import locate_function, split_function
 from fpray.core.settings import Settings, setting
 from fpray.families.sae.rows import SaeStep
-from fpray.families.settings import Job, RecursionJob
+from fpray.families.settings import Job, RecursionJob, check_controls
 from fpray.inputs.settings import Data, locate_data
 from fpray.models.language.settings import CausalModel
-from fpray.models.locate import locate_checkpoint
+from fpray.models.locate import idle_revision, locate_checkpoint
 from fpray.recursion.properties import CustomProperty, Property, SamePrediction, check_distinct
 
 FEWEST_TOKENS = 256
@@ -63,6 +63,13 @@ class Autoencoding(Settings):
     min_explained_variance: float | Literal["any"] = setting(0.2, identity=False)
     """An SAE that reconstructs less of this hookpoint is taken to be the wrong one, and refused."""
 
+    def idle_keys(self) -> dict[str, str]:
+        idle = idle_revision(self.source)
+        has_no_files = self.source is None or split_function(self.source)
+        if has_no_files and self.module not in (None, self.hookpoint):
+            idle["hookpoint"] = "on an SAE of your own, where `module` is given"
+        return idle
+
 
 @dataclass(frozen=True, kw_only=True)
 class SaeJob(RecursionJob):
@@ -76,6 +83,10 @@ class SaeJob(RecursionJob):
 
     def __post_init__(self) -> None:
         check_distinct(self.properties)
+        check_controls(self.controls)
+
+    def idle_keys(self) -> dict[str, str]:
+        return {} if self.controls else {"seed": "without `controls`, as nothing else is drawn at random"}
 
     def locate(self, folder: Path) -> None:
         locate_data(self.data.source, folder)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from fpray.core.settings import Settings, setting
+from fpray.models.locate import idle_revision
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,3 +18,6 @@ class CausalModel(Settings):
     dtype: Literal["float32", "bfloat16"] | None = None
     """By default bfloat16 on a GPU, and float32 on CPUs."""
     backend: Literal["transformers", "vllm"] = setting("transformers", identity="if changed")
+
+    def idle_keys(self) -> dict[str, str]:
+        return idle_revision(self.source)
