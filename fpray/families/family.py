@@ -50,6 +50,8 @@ class Family:
     """The digests of a plan that together make `experiments.model_digest`."""
     takes_truth: bool = False
     """Its explanations can be held against the `truth` that a caller gives to `trace`."""
+    controlled_tables: tuple[str, ...] = ()
+    """Those that have rows only for the inputs that controls run on. Each is named like the key that asks for it."""
     corrected_tables: tuple[str, ...] = ()
     """Those in which a release stored false values. `sql/_corrected_TABLE.sql` gives the right ones."""
 

@@ -29,6 +29,8 @@ class Experiment(Generic[PlanT]):
     plan: PlanT
     folder: Path | None = None
     """Where its job's relative paths start."""
+    point: RecursionJob | None = None
+    """For a recursion of a job file: its settings before planning filled them in."""
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -65,7 +67,7 @@ def plan_run(job: JobFile) -> list[Experiment[RunPlan]]:
         for point in job.points:
             assert isinstance(point, RecursionJob)
             its_family = family(point.kind)
-            recursion = Experiment(its_family.plan_files(point, workspace), job.folder)
+            recursion = Experiment(its_family.plan_files(point, workspace), job.folder, point)
             for experiment in with_stages(point, recursion, workspace):
                 _add(experiments, experiment)
     return list(experiments.values())

@@ -1,7 +1,7 @@
 """Make a run folder fit a job: keep the results that the job still has, and take back those that it must redo."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from os import PathLike
 
 import pyarrow as pa
@@ -9,7 +9,8 @@ import pyarrow as pa
 from fpray.core.errors import JobError
 from fpray.families.plans import LaterStage, Measurement, RunPlan
 from fpray.job.experiment import Experiment, fewest_differences
-from fpray.recursion.rows import TraceRow
+from fpray.runner.errors import forget_errors
+from fpray.runner.extend import inheritances, stages_to_redo
 from fpray.runner.options import Options
 from fpray.runner.progress import Meter
 from fpray.runner.stages import outdated
@@ -17,6 +18,7 @@ from fpray.runner.tabulate import tabulator_for
 from fpray.store.folder import Folder
 from fpray.store.manifest import MANIFEST, Entry, Facts, Manifest
 from fpray.store.remote import open_folder
+from fpray.store.revision import Inheritance
 from fpray.store.schema import union
 from fpray.store.writer import Writer
 
@@ -44,24 +46,33 @@ def entry_for(experiment: Experiment[RunPlan]) -> Entry:
     return Entry(experiment.name, plan.n_inputs, experiment.identity, experiment.settings, facts, list(plan.probe))
 
 
-def resume(experiments: Sequence[Experiment[RunPlan]], folder: Folder, options: Options, meter: Meter) -> Writer:
-    """The writer of a locked folder, whose manifest lacks just the inputs that have to run."""
+def resume(experiments: Sequence[Experiment[RunPlan]], writer: Writer, options: Options, meter: Meter) -> bool:
+    """Leave the writer's manifest lacking just the inputs that have to run. Returns whether that overwrites results."""
     kind = experiments[0].plan.settings.kind
     entries = {experiment.id: entry_for(experiment) for experiment in experiments}
-    manifest = Manifest.read(folder) or Manifest(kind)
-    if not options.overwrite:
-        _refuse_changes(manifest, entries, folder)
+    found = writer.manifest
+    inherited = inheritances(found, experiments, entries)
+    extended = {*inherited, *stages_to_redo(found, entries, inherited)}
+    overwritten = [key for key in _not_in_job(found, entries) if key not in extended]
+    if overwritten and not options.overwrite:
+        raise _refusal(overwritten[0], found, entries, inherited, writer.folder)
 
-    writer = Writer(folder, manifest)
-    for file in writer.adopt(kind, entries, _schemas(experiments)):
-        meter.say(f"{folder}/{file} is damaged or missing. Its inputs will run again.")
+    for file in writer.adopt(kind, entries, _schemas(experiments), inherited):
+        meter.say(f"{writer.folder}/{file} is damaged or missing. Its inputs will run again.")
+    for key, inheritance in inherited.items():
+        heir = entries[inheritance.heir]
+        meter.say(
+            f"`{heir.name}` grows from {found.experiments[key].inputs:,} inputs to {heir.inputs:,}, "
+            f"of which {writer.manifest.done(inheritance.heir):,} need not run again."
+        )
     if options.retry_errors:
-        writer.forget_errors(TraceRow.table)
+        for experiment in experiments:
+            forget_errors(experiment, writer)
     writer.forget(outdated(experiments, writer.manifest))
     for experiment in experiments:
         _add_own_rows(experiment, writer)
     writer.flush()
-    return writer
+    return bool(overwritten)
 
 
 def _schemas(experiments: Sequence[Experiment[RunPlan]]) -> dict[str, pa.Schema]:
@@ -81,18 +92,27 @@ def _add_own_rows(experiment: Experiment[RunPlan], writer: Writer) -> None:
         writer.add(experiment.id, tabulator_for(experiment).of_experiment(experiment.plan.own_rows), None)
 
 
-def _refuse_changes(manifest: Manifest, entries: dict[str, Entry], folder: Folder) -> None:
-    """A job may add experiments to a folder, but not change or drop one that has results."""
-    new_identities = [entry.identity for key, entry in entries.items() if key not in manifest.experiments]
+def _not_in_job(manifest: Manifest, entries: dict[str, Entry]) -> Iterator[str]:
+    """The ids of the folder's experiments that have results, and that the job would change or drop."""
     for key, old in manifest.experiments.items():
         is_kept = key in entries and old.behaves_like(entries[key])
-        if is_kept or not manifest.done(key):
-            continue
-        changes = (
-            ["the model's outputs changed"] if key in entries else fewest_differences(old.identity, new_identities)
-        )
-        effect = f"would change `{old.name}`: {'; '.join(changes)}" if changes else f"would drop `{old.name}`"
-        raise JobError(
-            f"--out: {folder} holds other results. This job {effect}. "
-            "Choose another folder, or give --overwrite to delete the experiments that this job doesn't have."
-        )
+        if not is_kept and manifest.done(key):
+            yield key
+
+
+def _refusal(
+    key: str, manifest: Manifest, entries: dict[str, Entry], inherited: dict[str, Inheritance], folder: Folder
+) -> JobError:
+    old = manifest.experiments[key]
+    heirs = {inheritance.heir for inheritance in inherited.values()}
+    new_identities = [
+        entry.identity
+        for new_key, entry in entries.items()
+        if new_key not in manifest.experiments and (entry.facts.follows or new_key) not in heirs
+    ]
+    changes = ["the model's outputs changed"] if key in entries else fewest_differences(old.identity, new_identities)
+    effect = f"would change `{old.name}`: {'; '.join(changes)}" if changes else f"would drop `{old.name}`"
+    return JobError(
+        f"--out: {folder} holds other results. This job {effect}. "
+        "Choose another folder, or give --overwrite to delete the experiments that this job doesn't have."
+    )

@@ -1,23 +1,23 @@
 """Run or resume a job: send what its folder lacks to the cluster, and commit the results as they come in."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from fpray.analysis.connection import OpenedRun
 from fpray.cluster.events import Done, Failed, Waiting
 from fpray.cluster.start import connected
-from fpray.core.errors import RunError
 from fpray.core.work import Work
 from fpray.families.plans import Measurement, RunPlan
-from fpray.families.settings import RecursionJob
 from fpray.job.experiment import Experiment
+from fpray.runner.errors import allowed_shares, is_hopeless, refuse_errors
 from fpray.runner.options import Options
 from fpray.runner.progress import Meter
 from fpray.runner.resume import resume
 from fpray.runner.shards import cores_for, shards
 from fpray.runner.stages import StoredResults, in_rounds, reads_results
 from fpray.runner.tabulate import Tabulator, tabulator_for
+from fpray.runner.takeover import Takeover, to_succeed_first
 from fpray.store.folder import Folder
 from fpray.store.manifest import Manifest
 from fpray.store.writer import Writer
@@ -26,25 +26,36 @@ if TYPE_CHECKING:
     from fpray.cluster.scheduler import Scheduler
 
 SECONDS_PER_MINUTE = 60
-HOPELESS_ERRORS = 100
-"""An experiment that has given this many errors, and nothing else, is not run to its end."""
 
 
 def run(experiments: Sequence[Experiment[RunPlan]], folder: Folder, options: Options) -> None:
     """Finish these experiments in this folder. Too many errors fail the run, but what is committed stays."""
     meter = Meter(options.quiet)
+    max_errors = allowed_shares(experiments)
     with folder.locked():
-        writer = resume(experiments, folder, options, meter)
-        unfinished = [experiment for experiment in experiments if writer.manifest.missing(experiment.id)]
-        if unfinished:
-            _finish(unfinished, writer, options, meter)
-        else:
-            meter.say(f"{folder} is finished: nothing to do.")
+        writer = Writer(folder, Manifest.read(folder) or Manifest(experiments[0].plan.settings.kind))
+        with writer.tentatively():
+            overwrites = resume(experiments, writer, options, meter)
+            unfinished = [experiment for experiment in experiments if writer.manifest.missing(experiment.id)]
+            if not unfinished or not writer.takes_back_results:
+                writer.confirm()
+            if unfinished:
+                awaited = to_succeed_first(unfinished, writer.manifest) if overwrites else []
+                _finish(unfinished, Takeover(writer, awaited), max_errors, options, meter)
+            else:
+                meter.say(f"{folder} is finished: nothing to do.")
     for experiment in experiments:
-        _refuse_errors(experiment, writer)
+        refuse_errors(experiment, max_errors[experiment.id], writer)
 
 
-def _finish(experiments: Sequence[Experiment[RunPlan]], writer: Writer, options: Options, meter: Meter) -> None:
+def _finish(
+    experiments: Sequence[Experiment[RunPlan]],
+    takeover: Takeover,
+    max_errors: Mapping[str, float],
+    options: Options,
+    meter: Meter,
+) -> None:
+    writer = takeover.writer
     for experiment in experiments:
         meter.add(experiment.id, experiment.name, writer.manifest.done(experiment.id), experiment.plan.n_inputs)
     minutes = sum(_seconds_left(experiment, writer.manifest) for experiment in experiments) / SECONDS_PER_MINUTE
@@ -56,30 +67,41 @@ def _finish(experiments: Sequence[Experiment[RunPlan]], writer: Writer, options:
         from fpray.cluster.scheduler import Scheduler
 
         scheduler = Scheduler(options.workers, embedded)
-        for one_round in in_rounds(experiments):
+        for one_round in in_rounds(takeover.in_order(experiments)):
             try:
-                _commit_as_they_come(one_round, scheduler, writer, meter)
+                _commit_as_they_come(one_round, scheduler, takeover, max_errors, meter)
             finally:
                 writer.flush()
+            takeover.refuse_failure()
 
 
 def _commit_as_they_come(
-    experiments: Sequence[Experiment[RunPlan]], scheduler: "Scheduler", writer: Writer, meter: Meter
+    experiments: Sequence[Experiment[RunPlan]],
+    scheduler: "Scheduler",
+    takeover: Takeover,
+    max_errors: Mapping[str, float],
+    meter: Meter,
 ) -> None:
+    writer = takeover.writer
     tabulators = {experiment.id: tabulator_for(experiment) for experiment in experiments}
     works = [_work(experiment, tabulators[experiment.id], writer) for experiment in experiments]
     for event in scheduler.execute(works):
         if isinstance(event, Done):
             writer.add(event.key, event.result, event.ran_on)
+            takeover.note(event.key, event.result)
             meter.advance(event.key, len(event.ids))
         elif isinstance(event, Failed):
-            writer.add(event.key, tabulators[event.key].of_failure(event.row, event.cause), None)
+            result = tabulators[event.key].of_failure(event.row, event.cause)
+            writer.add(event.key, result, None)
+            takeover.note(event.key, result)
             meter.advance(event.key, 1)
         elif isinstance(event, Waiting):
             meter.say(event.message)
         if writer.due:
             writer.flush()
-            _stop_if_hopeless(experiments, writer)
+            for experiment in experiments:
+                if is_hopeless(experiment, writer) and not writer.is_tentative:
+                    refuse_errors(experiment, max_errors[experiment.id], writer)
 
 
 def _work(experiment: Experiment[RunPlan], tabulator: Tabulator, writer: Writer) -> Work:
@@ -97,23 +119,3 @@ def _work(experiment: Experiment[RunPlan], tabulator: Tabulator, writer: Writer)
 def _seconds_left(experiment: Experiment[RunPlan], manifest: Manifest) -> float:
     share_left = 1 - manifest.done(experiment.id) / experiment.plan.n_inputs
     return (experiment.plan.seconds or 0) * share_left
-
-
-def _stop_if_hopeless(experiments: Sequence[Experiment[RunPlan]], writer: Writer) -> None:
-    for experiment in experiments:
-        errors = writer.manifest.errors(experiment.id)
-        if errors >= HOPELESS_ERRORS and errors == writer.manifest.done(experiment.id):
-            _refuse_errors(experiment, writer)
-
-
-def _refuse_errors(experiment: Experiment[RunPlan], writer: Writer) -> None:
-    """Fail if more of the experiment's inputs are errors than its job allows."""
-    job = experiment.plan.settings
-    errors = writer.manifest.errors(experiment.id)
-    inputs = experiment.plan.n_inputs
-    if isinstance(job, RecursionJob) and errors / inputs > job.max_errors:
-        raise RunError(
-            f"{errors:,} of the {inputs:,} inputs of `{experiment.name}` are errors, more than max_errors "
-            f"({job.max_errors:g}). All results are kept; --retry-errors tries those again. "
-            f"For the causes: fpray sql {writer.folder} errors"
-        )

@@ -39,15 +39,21 @@ class Tabulator:
     def schemas(self) -> dict[str, pa.Schema]:
         return {name: destination.schema for name, destination in self.destinations.items()}
 
+    @property
+    def tables_with_errors(self) -> list[str]:
+        """Those that have an `error` column."""
+        return [name for name, schema in self.schemas.items() if "error" in schema.names]
+
     def of_shard(self, shard: Sequence[InputRow], rows: Iterable[Row]) -> Result:
         """What can be committed for a shard, from the rows that the plan's program gave for it."""
-        return Result(_ids(shard), self._arrow(self._cells(rows)), errors=0)
+        by_table = self._cells(rows)
+        failed = {cells["input_id"] for table in by_table.values() for cells in table if cells.get("error") is not None}
+        return Result(_ids(shard), self._arrow(by_table), errors=len(failed - self._failed_before(shard)))
 
     def of_failure(self, failed: InputRow, cause: str) -> Result:
         """What can be committed for an input that no worker survived. Each table that has an `error` says so."""
-        noting = [name for name, destination in self.destinations.items() if "error" in destination.schema.names]
-        cells = {name: [{"input_id": failed.id, "error": cause}] for name in noting}
-        return Result(_ids([failed]), self._arrow(cells), errors=0)
+        cells = {name: [{"input_id": failed.id, "error": cause}] for name in self.tables_with_errors}
+        return Result(_ids([failed]), self._arrow(cells), errors=1)
 
     def of_experiment(self, rows: Iterable[Row]) -> Result:
         """What can be committed of the rows that belong to no input."""
@@ -62,6 +68,10 @@ class Tabulator:
     ) -> Callable[[list[InputRow]], Result]:
         process = start(model)
         return lambda shard: self.of_shard(shard, process(shard))
+
+    def _failed_before(self, shard: Sequence[InputRow]) -> set[int]:
+        """The inputs whose errors are known to have been counted by the recursion."""
+        return set()
 
     def _cells(self, rows: Iterable[Row]) -> dict[str, list[Record]]:
         by_table = defaultdict(list)
@@ -88,7 +98,11 @@ class MeasurementTabulator(Tabulator):
 
     def of_failure(self, failed: InputRow, cause: str) -> Result:
         under_its_own_id = super().of_failure(failed._replace(id=failed.columns["input_id"]), cause)
-        return Result(_ids([failed]), under_its_own_id.tables, errors=0)
+        return under_its_own_id._replace(ids=_ids([failed]))
+
+    def _failed_before(self, shard: Sequence[InputRow]) -> set[int]:
+        """A measurement's query gives each input's `prediction`, which a trace that is an error lacks."""
+        return {row.columns["input_id"] for row in shard if row.columns["prediction"] is None}
 
 
 @dataclass(frozen=True)

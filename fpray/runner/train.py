@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from fpray.cluster.events import Done, Progress, Waiting
@@ -109,9 +110,20 @@ def _work(experiment: Experiment[TrainingPlan], default_cores: int) -> Work:
     return replace(work, resources=resources, splittable=False)
 
 
+def _files_of_old_model(folder: Folder) -> set[str]:
+    """Those that the folder's card lists, if it has one, and that are within the folder."""
+    if folder.read(CARD) is None:
+        return set()
+    root = Path(folder.path("")).resolve()
+    return {name for name in _card(folder)["files"] if Path(folder.path(name)).resolve().is_relative_to(root)}
+
+
 def _save(experiment: Experiment[TrainingPlan], folder: Folder, files: dict[str, Any], ran_on: Record) -> None:
+    """The training has succeeded, and only now does a model that the folder holds give way."""
     card = files.pop(CARD) | experiment.plan.card | ran_on
     card |= {"id": experiment.id, "settings": experiment.settings, "identity": experiment.identity}
+    for name in _files_of_old_model(folder) - files.keys():
+        folder.delete(name)
     # A card that lists no files marks the folder as ours and unfinished, so no kill can pair it with other weights.
     folder.write(CARD, json.dumps(card | {"files": []}).encode())
     for name, content in files.items():

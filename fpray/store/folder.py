@@ -14,6 +14,8 @@ from fpray.core.errors import JobError, RunError
 if TYPE_CHECKING:
     from pyarrow.fs import FileSystem
 
+REPORT = "report.html"
+"""A run's own report. It is deleted when the results that it shows change."""
 LOCK_FILE = ".lock"
 LOCK_WAIT_SECONDS = 1
 """A driver waits this long for the lock, as `in_use` holds it for a moment."""

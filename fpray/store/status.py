@@ -13,9 +13,9 @@ def status(manifest: Manifest, live: bool) -> list[Record]:
 
 
 def _is_listed(manifest: Manifest, key: str) -> bool:
-    """A measurement is listed only while it is all that its experiment lacks."""
+    """A measurement is listed only if it has errors, or while it is all that its experiment lacks."""
     facts = manifest.experiments[key].facts
-    if not facts.is_measurement:
+    if not facts.is_measurement or manifest.errors(key):
         return True
     assert facts.follows is not None
     return bool(manifest.missing(key)) and not manifest.missing(facts.follows)

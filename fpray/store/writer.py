@@ -1,20 +1,20 @@
 """Writing to a run. Parts come first and the manifest last, so a kill at any moment leaves the run whole."""
 
-import re
 import time
-import uuid
-import zlib
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
+from fpray.core.errors import RunError
 from fpray.core.work import Record
-from fpray.store.folder import Folder
+from fpray.store.folder import REPORT, Folder
 from fpray.store.manifest import Commit, Entry, Manifest, Part
+from fpray.store.parts import delete_unlisted, part_name, rows_in, write_part
+from fpray.store.revision import Inheritance, Revised, failed_ids, ids_of, joined, ranges_without, without_inputs
 from fpray.store.schema import conform, union
 
 BUFFER_BYTES = 64 << 20
@@ -23,10 +23,6 @@ FLUSH_SHARE = 1 / 20
 """Otherwise they wait for this share of the time that the run has taken so far, within the next two bounds."""
 MIN_FLUSH_SECONDS = 2
 MAX_FLUSH_SECONDS = 120
-
-ROWS_PER_GROUP = 1 << 16
-PART_NAME = re.compile(r"[\w-]+/\w+-\d{9,}-[0-9a-f]{8}\.parquet")
-"""The names that `_part_name` gives. No other file is ever deleted."""
 
 Schemas = dict[str, pa.Schema]
 """By the names of their tables."""
@@ -44,7 +40,7 @@ class Result(NamedTuple):
 def read_part(folder: Folder, part: Part) -> pa.Table | None:
     """What the file holds at present, whatever was committed. None if it is gone, or is no longer Parquet."""
     try:
-        return _parse(folder.read(part.file))
+        return rows_in(folder, part)
     except (OSError, pa.ArrowException):
         return None
 
@@ -61,14 +57,59 @@ class Writer:
         self.opened_at = time.monotonic()
         self.flushed_at = self.opened_at
 
-    def adopt(self, kind: str, experiments: dict[str, Entry], schemas: Schemas) -> list[str]:
-        """Make these the run's experiments, keeping the results that they have. Returns the parts found damaged."""
-        old = self.manifest
-        kept = _unchanged_experiments(old, experiments)
-        for key in kept:
-            experiments[key].ran_on = old.experiments[key].ran_on
+        self.found_tables = set(manifest.schemas)
+        self.saved_commits = list(manifest.commits)
+        """Those that the folder's own manifest lists."""
+        self.has_changed_results = False
+        self.is_tentative = False
+        self.tentative_files: list[str] = []
 
-        commits = [commit for commit in old.commits if commit.experiment in kept]
+    @contextmanager
+    def tentatively(self) -> Iterator[None]:
+        """Within this block, the folder keeps its manifest and all that it lists, until `confirm` is called.
+
+        If that never happens, the folder is left as it was found.
+        """
+        self.is_tentative = True
+        try:
+            yield
+        finally:
+            if self.is_tentative:
+                with suppress(RunError):  # What is left counts for nothing, and the next run deletes it.
+                    for file in self.tentative_files:
+                        self.folder.delete(file)
+
+    def confirm(self) -> None:
+        """Make all tentative changes in one step, with the results that have been added."""
+        self.flush()
+        # First, so that no interrupt can lead to the deletion of parts that the manifest has come to list.
+        self.is_tentative = False
+        self._replace_commits(self.manifest.commits)
+
+    @property
+    def takes_back_results(self) -> bool:
+        """Does the folder list some commit that `manifest` no longer has?"""
+        return self.manifest.commits[: len(self.saved_commits)] != self.saved_commits
+
+    def adopt(
+        self,
+        kind: str,
+        experiments: dict[str, Entry],
+        schemas: Schemas,
+        inheritances: Mapping[str, Inheritance] | None = None,
+    ) -> list[str]:
+        """Make these the run's experiments, keeping the results that they have. Returns the parts found damaged.
+
+        `inheritances` has the ids of the run's experiments whose results pass to one of these.
+        """
+        old = self.manifest
+        inheritances = inheritances or {}
+        successors = {key: key for key in _unchanged_experiments(old, experiments)}
+        successors |= {key: inheritance.heir for key, inheritance in inheritances.items()}
+        for key, successor in successors.items():
+            experiments[successor].ran_on = old.experiments[key].ran_on
+
+        commits = [commit for commit in old.commits if commit.experiment in successors]
         damaged = replace(old, commits=commits).damaged(self.folder)
         commits = [commit for commit in commits if not _holds_any(commit, damaged)]
         if commits:
@@ -77,24 +118,35 @@ class Writer:
         self.manifest = Manifest(kind, experiments, schemas)
         # Tools that read the folder expect all of a table's files to have the same columns.
         changed_tables = [name for name, schema in old.schemas.items() if schema != schemas.get(name)]
-        commits = [self._with_tables_rewritten(commit, changed_tables) for commit in commits]
-        self._replace_commits(commits, {*old.schemas, *schemas})
+        adopted = []
+        for commit in commits:
+            if commit.experiment not in inheritances:
+                adopted.append(self._written(Revised(commit, self._read(commit, changed_tables))))
+            elif commit.ranges:
+                adopted += self._remainder(inheritances[commit.experiment].of(commit, self._read(commit, commit.parts)))
+        self._replace_commits(adopted)
         return damaged
 
-    def forget_errors(self, table: str) -> None:
-        """Take back the inputs that have an `error` in this table. They must have no rows in any other."""
+    def forget_errors(self, experiment: str, tables: Collection[str], input_ids: Sequence[int]) -> None:
+        """Take back the experiment's inputs that have an `error` in these tables, and so no rows in any other.
+
+        `input_ids` has the `input_id` of each of its inputs, which a commit knows by their places.
+        """
         commits = []
         for commit in self.manifest.commits:
-            remainder = self._without_errors(commit, table)
-            if remainder is not None:
-                commits.append(remainder)
-        self._replace_commits(commits, [table])
+            stored = self._read(commit, tables) if commit.experiment == experiment else {}
+            failed = {input_id for rows in stored.values() for input_id in failed_ids(rows)}
+            if not failed:
+                commits.append(commit)
+                continue
+            places = {place for place in ids_of(commit) if input_ids[place] in failed}
+            left = {name: without_inputs(rows, failed) for name, rows in stored.items()}
+            commits += self._remainder(Revised(replace(commit, errors=0, ranges=ranges_without(commit, places)), left))
+        self._replace_commits(commits)
 
     def forget(self, experiments: Collection[str]) -> None:
         """Take back all the results of these experiments."""
-        commits = [commit for commit in self.manifest.commits if commit.experiment not in experiments]
-        if len(commits) < len(self.manifest.commits):
-            self._replace_commits(commits, self.manifest.schemas)
+        self._replace_commits([commit for commit in self.manifest.commits if commit.experiment not in experiments])
 
     def add(self, experiment: str, result: Result, ran_on: Record | None) -> None:
         """Keep a result for the next `flush`. `ran_on` is the device and the versions that computed it."""
@@ -122,8 +174,8 @@ class Writer:
         self.buffered_bytes = 0
         for experiment, results in taken.items():
             self.manifest.commits.append(self._write_results(experiment, results))
-        if taken:
-            self.manifest.write(self.folder)
+        if taken and not self.is_tentative:
+            self._write_manifest()
         self.flushed_at = time.monotonic()
 
     def _write_results(self, experiment: str, results: list[Result]) -> Commit:
@@ -131,7 +183,7 @@ class Writer:
         results = sorted(results, key=lambda result: result.ids.start)
         commit = Commit(
             experiment=experiment,
-            ranges=_joined(result.ids for result in results),
+            ranges=joined(result.ids for result in results),
             errors=sum(result.errors for result in results),
             time=time.time(),
             parts={},
@@ -143,61 +195,39 @@ class Writer:
                 commit.parts[name] = self._write_part(commit, name, pa.concat_tables(pieces))
         return commit
 
-    def _without_errors(self, commit: Commit, table: str) -> Commit | None:
-        """The commit less its failed inputs, or None if it has no others."""
-        if not commit.errors:
-            return commit
-        rows = self._read_part(commit.parts[table])
-        rows = rows.filter(rows["error"].is_null())
-        if len(rows) == 0:
-            return None
-        single_inputs = [range(input_id, input_id + 1) for input_id in rows["input_id"].to_pylist()]
-        remainder = replace(commit, errors=0, ranges=_joined(single_inputs))
-        remainder.parts = commit.parts | {table: self._write_part(remainder, table, rows)}
-        return remainder
+    def _read(self, commit: Commit, tables: Collection[str]) -> dict[str, pa.Table]:
+        return {name: rows_in(self.folder, part) for name, part in commit.parts.items() if name in tables}
 
-    def _with_tables_rewritten(self, commit: Commit, tables: list[str]) -> Commit:
-        """The commit with new parts for these tables, in the manifest's present schemas."""
-        parts = dict(commit.parts)
-        for name, part in commit.parts.items():
-            if name in tables:
-                parts[name] = self._write_part(commit, name, self._read_part(part))
+    def _remainder(self, revised: Revised) -> list[Commit]:
+        """The commit with its new parts, or nothing if it has no inputs left."""
+        return [self._written(revised)] if revised.commit.ranges else []
+
+    def _written(self, revised: Revised) -> Commit:
+        commit, tables = revised
+        parts = {name: part for name, part in commit.parts.items() if name not in tables}
+        parts |= {name: self._write_part(commit, name, rows) for name, rows in tables.items() if len(rows)}
         return replace(commit, parts=parts)
 
     def _write_part(self, commit: Commit, table: str, rows: pa.Table) -> Part:
-        rows = conform(rows, self.manifest.schemas[table])
-        sink = pa.BufferOutputStream()
-        pq.write_table(rows, sink, compression="zstd", row_group_size=ROWS_PER_GROUP, write_page_checksum=True)
-        content = sink.getvalue().to_pybytes()
-        file = _part_name(commit, table)
-        self.folder.write(file, content)
-        return Part(file, len(content), zlib.crc32(content))
+        file = part_name(commit, table)
+        if self.is_tentative:
+            self.tentative_files.append(file)
+        return write_part(self.folder, file, conform(rows, self.manifest.schemas[table]))
 
-    def _read_part(self, part: Part) -> pa.Table:
-        return _parse(self.folder.read(part.file))
-
-    def _replace_commits(self, commits: list[Commit], tables: Iterable[str]) -> None:
-        """Write the manifest with only these commits. Then delete those parts of `tables` that no commit holds.
-
-        Besides the parts that were just dropped, that clears away those of a driver that was killed.
-        """
+    def _replace_commits(self, commits: list[Commit]) -> None:
         self.manifest.commits = commits
+        if not self.is_tentative:
+            self._write_manifest()
+            delete_unlisted(self.folder, self.manifest, {*self.found_tables, *self.manifest.schemas})
+
+    def _write_manifest(self) -> None:
+        """The report goes first. One that is made while this writer is only adding results may stay."""
+        is_first_change = not self.has_changed_results and self.manifest.commits != self.saved_commits
+        if is_first_change or self.takes_back_results:
+            self.folder.delete(REPORT)
+            self.has_changed_results = True
         self.manifest.write(self.folder)
-        for table in tables:
-            committed = {part.file for part in self.manifest.parts(table)}
-            for file in self.folder.sizes(table):
-                if file not in committed and PART_NAME.fullmatch(file):
-                    self.folder.delete(file)
-
-
-def _parse(content: bytes | None) -> pa.Table:
-    return pq.read_table(pa.BufferReader(content or b""))
-
-
-def _part_name(commit: Commit, table: str) -> str:
-    """The random end keeps a new part from replacing one that the manifest still lists."""
-    first_id = min((start for start, _ in commit.ranges), default=0)
-    return f"{table}/{commit.experiment}-{first_id:09}-{uuid.uuid4().hex:.8}.parquet"
+        self.saved_commits = list(self.manifest.commits)
 
 
 def _unchanged_experiments(manifest: Manifest, experiments: dict[str, Entry]) -> set[str]:
@@ -216,16 +246,3 @@ def _merged(old: Schemas, new: Schemas) -> Schemas:
     for name in old | new:
         merged[name] = union(schemas[name] for schemas in (old, new) if name in schemas)
     return merged
-
-
-def _joined(rising: Iterable[range]) -> list[tuple[int, int]]:
-    """Each range's start and stop, with neighbours joined and empty ones left out."""
-    joined: list[range] = []
-    for ids in rising:
-        if not ids:
-            continue
-        if joined and joined[-1].stop == ids.start:
-            joined[-1] = range(joined[-1].start, ids.stop)
-        else:
-            joined.append(ids)
-    return [(ids.start, ids.stop) for ids in joined]

@@ -60,7 +60,9 @@ def test_a_longer_sweep_runs_only_what_is_new(copy):
     ("change", "message"),
     [
         ({"explainer.keep": "above-mean"}, 'explainer.keep was "positive" and is "above-mean"'),
-        ({"data.limit": 301}, "had 300 inputs and has 301"),
+        ({"data.limit": 299}, "had 300 inputs and has 299"),
+        ({"data.limit": 301, "seed": 1}, "seed was 0 and is 1"),
+        ({"data.limit": 301, "verdict.sample": 0}, "would drop `lrp: verdict`"),
         ({"explainer.name": "lrp"}, "would drop `random`"),
     ],
 )

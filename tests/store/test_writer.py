@@ -66,7 +66,7 @@ def test_results_count_only_once_they_are_flushed_and_then_once(writer, tmp_path
 
 
 def test_forgetting_errors_takes_back_only_the_failed_inputs(writer, tmp_path):
-    writer.forget_errors("traces")
+    writer.forget_errors("a", ["traces"], range(10))
     manifest = manifest_in(tmp_path)
     assert manifest.missing("a") == [range(1, 2), range(4, 10)] and manifest.errors("a") == 0
     assert stored_ids(tmp_path) == [0, 2, 3, 9]
@@ -117,3 +117,49 @@ def test_the_status_tells_the_state_and_the_time_left(writer, live, states):
     assert [begun["state"], untouched["state"]] == states
     assert (begun["done"], begun["errors"], begun["inputs_per_second"], begun["seconds_left"]) == (5, 2, 0.5, 10)
     assert untouched["inputs_per_second"] is None and untouched["seconds_left"] is None
+
+
+def files(path):
+    return {file: file.read_bytes() for file in path.rglob("*") if file.is_file()}
+
+
+def test_a_commit_knows_a_measurements_inputs_by_their_places(tmp_path):
+    writer = Writer(LocalFolder(tmp_path), Manifest("toy"))
+    writer.adopt("toy", {"a": entry()}, {"traces": SCHEMA})
+    writer.add("a", result(range(20, 30), failing=[22])._replace(ids=range(10)), None)
+    writer.flush()
+    writer.forget_errors("a", ["traces"], range(20, 30))
+    assert manifest_in(tmp_path).missing("a") == [range(2, 3)] and 22 not in stored_ids(tmp_path)
+
+
+def test_tentative_changes_leave_no_trace_unless_they_are_confirmed(writer, tmp_path):
+    (tmp_path / "report.html").write_text("the old results")
+    before = files(tmp_path)
+    for is_confirmed in (False, True):
+        assert files(tmp_path) == before
+        writer = reopened(tmp_path)
+        with writer.tentatively():
+            writer.adopt("toy", {"c": entry()}, {"traces": SCHEMA})
+            writer.add("c", result(range(7, 8)), None)
+            writer.flush()
+            assert files(tmp_path).items() > before.items()
+            if is_confirmed:
+                writer.confirm()
+    assert stored_ids(tmp_path) == [7] and not (tmp_path / "report.html").exists()
+
+
+def test_a_report_goes_when_the_results_change_and_not_while_they_only_go_on_growing(writer, tmp_path):
+    def survives(change):
+        (tmp_path / "report.html").touch()
+        change()
+        return (tmp_path / "report.html").exists()
+
+    def add(input_id):
+        writer.add("b", result(range(input_id, input_id + 1)), None)
+        writer.flush()
+
+    writer = reopened(tmp_path)
+    assert survives(lambda: writer.adopt("toy", {"a": entry(), "b": entry()}, {"traces": SCHEMA}))
+    assert not survives(lambda: add(0))
+    assert survives(lambda: add(1))
+    assert not survives(lambda: writer.forget(["a"]))

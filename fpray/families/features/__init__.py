@@ -14,6 +14,7 @@ FAMILY = Family(
     job=FeaturesJob,
     rows=(FeatureTrace, FeatureStep, FeatureSample, ContrastRow, CheckRow, PlaceRow, TruthRow, CurveRow, *AUDIT_ROWS),
     training_job=ClassifierTrainingJob,
+    controlled_tables=("controls", "checks"),
     corrected_tables=("controls",),
     standing_stages=("verdict",),
     staged_jobs={"audit": AuditJob},

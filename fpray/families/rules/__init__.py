@@ -4,4 +4,10 @@ from fpray.families.family import Family
 from fpray.families.rules.rows import RuleStep, RuleTrace
 from fpray.families.rules.settings import RulesJob
 
-FAMILY = Family(package=__name__, job=RulesJob, rows=(RuleTrace, RuleStep), standing_stages=("verdict",))
+FAMILY = Family(
+    package=__name__,
+    job=RulesJob,
+    rows=(RuleTrace, RuleStep),
+    standing_stages=("verdict",),
+    controlled_tables=("controls",),
+)

@@ -5,5 +5,10 @@ from fpray.families.sae.rows import SaeStep, SaeTrace
 from fpray.families.sae.settings import SaeJob, SaeTrainingJob
 
 FAMILY = Family(
-    package=__name__, job=SaeJob, rows=(SaeTrace, SaeStep), training_job=SaeTrainingJob, model_digests=("model", "SAE")
+    package=__name__,
+    job=SaeJob,
+    rows=(SaeTrace, SaeStep),
+    training_job=SaeTrainingJob,
+    model_digests=("model", "SAE"),
+    controlled_tables=("controls",),
 )

@@ -1,0 +1,45 @@
+"""The Parquet files of a run's tables. A part counts only once the manifest lists it."""
+
+import re
+import uuid
+import zlib
+from collections.abc import Iterable
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from fpray.store.folder import Folder
+from fpray.store.manifest import Commit, Manifest, Part
+
+ROWS_PER_GROUP = 1 << 16
+PART_NAME = re.compile(r"[\w-]+/\w+-\d{9,}-[0-9a-f]{8}\.parquet")
+"""The names that `part_name` gives. No other file of a table's folder is ever deleted."""
+
+
+def part_name(commit: Commit, table: str) -> str:
+    """The random end keeps a new part from replacing one that the manifest still lists."""
+    first_id = min((start for start, _ in commit.ranges), default=0)
+    return f"{table}/{commit.experiment}-{first_id:09}-{uuid.uuid4().hex:.8}.parquet"
+
+
+def write_part(folder: Folder, file: str, rows: pa.Table) -> Part:
+    """Write these rows under this name."""
+    sink = pa.BufferOutputStream()
+    pq.write_table(rows, sink, compression="zstd", row_group_size=ROWS_PER_GROUP, write_page_checksum=True)
+    content = sink.getvalue().to_pybytes()
+    folder.write(file, content)
+    return Part(file, len(content), zlib.crc32(content))
+
+
+def rows_in(folder: Folder, part: Part) -> pa.Table:
+    """The rows of a part that is known to be whole."""
+    return pq.read_table(pa.BufferReader(folder.read(part.file) or b""))
+
+
+def delete_unlisted(folder: Folder, manifest: Manifest, tables: Iterable[str]) -> None:
+    """Delete those parts of these tables that no commit holds: dropped ones, and those of a driver that was killed."""
+    for table in tables:
+        committed = {part.file for part in manifest.parts(table)}
+        for file in folder.sizes(table):
+            if file not in committed and PART_NAME.fullmatch(file):
+                folder.delete(file)
