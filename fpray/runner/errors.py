@@ -25,7 +25,7 @@ def forget_errors(experiment: Experiment[RunPlan], writer: Writer) -> None:
 
 def allowed_shares(experiments: Sequence[Experiment[RunPlan]]) -> dict[str, float]:
     """By id, the share of its inputs that may be errors. A later stage has that of the experiment which it follows."""
-    shares = {}
+    shares: dict[str, float] = {}
     for experiment in experiments:
         plan = experiment.plan
         if isinstance(plan, LaterStage):

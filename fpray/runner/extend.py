@@ -14,6 +14,9 @@ from fpray.recursion.rows import TraceRow
 from fpray.store.manifest import Entry, Manifest
 from fpray.store.revision import Inheritance
 
+DIGESTS_OF_INPUTS = ("data", "reading of the labels")
+"""Those that change with the limit. Any other that does could decide the old inputs' results too."""
+
 
 def inheritances(
     manifest: Manifest, experiments: Sequence[Experiment[RunPlan]], entries: dict[str, Entry]
@@ -58,7 +61,7 @@ def _may_extend(old: Entry, new: Entry) -> bool:
 
 
 def _apart_from_inputs(entry: Entry) -> Any:
-    return plain([entry.identity["settings"], entry.identity["content"] | {"data": None}])
+    return plain([entry.identity["settings"], entry.identity["content"] | dict.fromkeys(DIGESTS_OF_INPUTS)])
 
 
 def _with_limit(experiment: Experiment[RunPlan], limit: int, workspace: Workspace) -> Experiment[RunPlan] | None:

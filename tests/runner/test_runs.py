@@ -235,7 +235,7 @@ def test_retrying_inputs_that_still_fail_finishes_the_run_again(tmp_path, monkey
     monkeypatch.setattr("fpray.families.features.plan.ACTIVATIONS_PER_SHARD", 1)
     first = int(pixels(1)[0].sum(dtype=int))
     fault = f"assert (x.detach()[0] * 255).round().sum() <= {first}, 'too bright'"
-    own = fragile_job(tmp_path, fault, limit=8, max_errors=1)
+    own = fragile_job(tmp_path, fault, limit=8, max_errors=1, verdict={"sample": 0})
     errors = fpray.run(own, tmp_path / "run", workers=1).status()[0]["errors"]
     (tmp_path / "loads").unlink()
     (row,) = fpray.run(own, tmp_path / "run", retry_errors=True).status()
