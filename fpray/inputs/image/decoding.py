@@ -5,7 +5,7 @@ An `image` is (channels, height, width), as torch has it. `pixels` are (height, 
 
 import io
 from collections.abc import Iterable
-from typing import Any, Literal, NamedTuple, cast
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,8 +54,10 @@ def decode(stored: StoredImage, shape: Shape | None, fit: Fit) -> Floats | Failu
     if isinstance(stored, Failure):
         return stored
     try:
-        array = _read_file(stored) if isinstance(stored, bytes) else stored
+        array, alpha = _read_file(stored) if isinstance(stored, bytes) else (stored, _alpha(stored, shape))
         pixels = _in_unit_range(_channels_last(array, shape))
+        if alpha is not None:
+            pixels = _on_white(pixels, _in_unit_range(alpha))
         if shape is not None:
             channels, height, width = shape
             pixels = _with_channels(pixels, channels)
@@ -89,6 +91,18 @@ def stored_frame(stored: StoredImage, shape: Shape | None) -> StoredFrame | None
         return None
 
 
+def is_transparent(stored: object, shape: Shape | None) -> bool:
+    """Is this input an image with any pixel that is not opaque? Only a file that could have one is decoded."""
+    if isinstance(stored, np.ndarray):
+        return _alpha(stored, shape) is not None
+    if not isinstance(stored, bytes):
+        return False
+    try:
+        return _file_alpha(_opened(stored)) is not None
+    except Exception:  # `decode` says why.
+        return False
+
+
 def is_turned(picture: Image.Image) -> bool:
     """Does its EXIF tag rotate or mirror it?"""
     return picture.getexif().get(ExifTags.Base.Orientation) in TURNING_ORIENTATIONS
@@ -109,22 +123,42 @@ def to_png(image: Floats) -> bytes:
     return buffer.getvalue()
 
 
-def _read_file(content: bytes) -> NDArray[Any]:
-    """The pixels of an image file: upright, grey or RGB, and without transparency."""
-    picture: Image.Image = Image.open(io.BytesIO(content), formats=FORMATS)
+def _opened(content: bytes) -> Image.Image:
+    picture = Image.open(io.BytesIO(content), formats=FORMATS)
     if picture.width * picture.height > MAX_PIXELS:
         raise ValueError(f"{picture.width:,} x {picture.height:,} pixels are more than the limit of {MAX_PIXELS:,}")
+    return picture
+
+
+def _read_file(content: bytes) -> tuple[NDArray[Any], NDArray[Any] | None]:
+    """The pixels of an image file, upright and grey or RGB, and their alpha unless it is opaque."""
+    picture = _opened(content)
     ImageOps.exif_transpose(picture, in_place=True)
-    if picture.mode.startswith("I"):  # These are Pillow's modes for integers of more than 8 bits.
-        return _in_16_bits(np.asarray(picture))
-    if _is_drawn_in_transparency_alone(picture):
-        raise ValueError("it is drawn in its transparency alone. Put it on a background")
+    alpha = _file_alpha(picture)
+    if _is_deep(picture):
+        return _in_16_bits(np.asarray(picture)), alpha
 
     if picture.mode in ("1", "LA"):
         picture = picture.convert("L")
     elif picture.mode not in ("L", "F", "RGB"):
         picture = picture.convert("RGBA")
-    return np.atleast_3d(np.asarray(picture))[:, :, :RGB]
+    return np.atleast_3d(np.asarray(picture))[:, :, :RGB], alpha
+
+
+def _is_deep(picture: Image.Image) -> bool:
+    """These are Pillow's modes for integers of more than 8 bits."""
+    return picture.mode.startswith("I")
+
+
+def _file_alpha(picture: Image.Image) -> NDArray[Any] | None:
+    """(height, width, 1), from a channel, a palette or one transparent colour. None if the picture is opaque."""
+    if not picture.has_transparency_data:
+        return None
+    if _is_deep(picture):  # Pillow would cut its values to 8 bits first.
+        alpha = np.asarray(picture) != picture.info["transparency"]
+    else:
+        alpha = np.asarray(picture.convert("RGBA").getchannel("A"))
+    return alpha[:, :, None] if alpha.min() < _white(alpha.dtype) else None
 
 
 def _in_16_bits(pixels: NDArray[Any]) -> NDArray[np.uint16]:
@@ -132,14 +166,6 @@ def _in_16_bits(pixels: NDArray[Any]) -> NDArray[np.uint16]:
     if low < 0 or high > WHITE_IN_16_BITS:
         raise ValueError(f"its values run from {low} to {high}, and not within 16 bits")
     return pixels.astype(np.uint16)
-
-
-def _is_drawn_in_transparency_alone(picture: Image.Image) -> bool:
-    if not picture.has_transparency_data:
-        return False
-    channel_ranges = cast(tuple[tuple[int, int], ...], picture.convert("RGBA").getextrema())
-    *colour_varies, alpha_varies = [low < high for low, high in channel_ranges]
-    return alpha_varies and not any(colour_varies)
 
 
 def _channels_last(array: NDArray[Any], shape: Shape | None) -> NDArray[Any]:
@@ -150,9 +176,29 @@ def _channels_last(array: NDArray[Any], shape: Shape | None) -> NDArray[Any]:
         return array.transpose(1, 2, 0)
     if array.shape[2] in (GREY, RGB, RGBA):
         return array[:, :, :RGB]
-    if array.shape[0] in (GREY, RGB):
-        return array.transpose(1, 2, 0)
-    raise ValueError(f"an array of shape {array.shape} has neither 1 nor 3 channels")
+    if array.shape[0] in (GREY, RGB, RGBA):
+        return array.transpose(1, 2, 0)[:, :, :RGB]
+    raise ValueError(f"an array of shape {array.shape} has not 1, 3 or 4 channels")
+
+
+def _alpha(array: NDArray[Any], shape: Shape | None) -> NDArray[Any] | None:
+    """The channel that `_channels_last` leaves out, as (height, width, 1). None if the image is opaque."""
+    if array.ndim != 3 or array.shape == shape or array.dtype.kind not in "biuf":
+        return None
+    if array.shape[2] not in (GREY, RGB, RGBA):
+        array = array.transpose(1, 2, 0)
+    if array.shape[2] != RGBA:
+        return None
+    alpha = array[:, :, RGB:]
+    return alpha if (alpha < _white(array.dtype)).any() else None
+
+
+def _on_white(pixels: Floats, alpha: Floats) -> Floats:
+    """The image as a viewer shows it."""
+    shown = 1 - alpha * (1 - pixels)
+    if shown.min() == 1:
+        raise ValueError("all of it is white or transparent, so nothing shows on white. Put it on a background")
+    return shown
 
 
 def _in_unit_range(pixels: NDArray[Any]) -> Floats:

@@ -62,7 +62,7 @@ def test_an_unreadable_image_says_why(image, cause):
     ("make", "cause"),
     [
         (lambda: encoded(Image.new("1", (13_300, 13_300))), "more than the limit of 175,000,000"),
-        (lambda: encoded(np.eye(4, dtype=np.uint8)[..., None] * np.uint8([0, 0, 0, 255])), "transparency alone"),
+        (lambda: encoded(np.uint8([[[255, 255, 255, 255], [0, 0, 0, 0]]])), "nothing shows"),
         (lambda: encoded(np.int32([[-1000, 5]]), "TIFF"), "not within 16 bits"),
     ],
 )
