@@ -134,5 +134,5 @@ CREATE MACRO no_lift_yet() AS
 
 -- Lifts can be ranked only among experiments on one model and the same inputs. Each such group is a contest.
 CREATE VIEW _contests AS
-SELECT experiment, name, position, min(position) OVER (PARTITION BY data_digest, model_digest) AS contest
+SELECT experiment, name, position, notes, min(position) OVER (PARTITION BY data_digest, model_digest) AS contest
 FROM experiments;

@@ -1,8 +1,8 @@
 -- The verdicts in sentences, for each model and data set: which explainer to prefer, why the others fall,
--- and what recursion did. An informative explainer loses only if its lift is shown to be lower on the same inputs.
+-- what recursion did, and any notes on the data. An informative explainer loses only if its lift is shown to be lower on the same inputs.
 WITH judged AS MATERIALIZED (
     SELECT
-        experiment, contest, name, position, lift, first_lift, precision, chance, recursion,
+        experiment, contest, name, position, notes, lift, first_lift, precision, chance, recursion,
         coalesce(_lifts.verdict, 'undecided') AS verdict,
         coalesce(reason, no_lift_yet()) AS reason
     FROM _contests LEFT JOIN _lifts USING (experiment)
@@ -52,6 +52,11 @@ effects AS (
     WHERE recursion IS NOT NULL AND verdict <> 'blind'
     GROUP BY contest, recursion
 ),
+noted AS (
+    SELECT sentence, max(contest) AS contest, list(name ORDER BY position) AS names
+    FROM (SELECT contest, name, position, unnest(notes) AS sentence FROM judged)
+    GROUP BY sentence
+),
 sentences AS (
     SELECT contest, 1 AS place, 'choice' AS topic, CASE
         WHEN len(firsts) > 1 THEN 'The data can''t tell ' || listed(firsts) || ' apart: each is informative.'
@@ -82,5 +87,8 @@ sentences AS (
     SELECT contest, 4, 'shortcut', first(sentence ORDER BY lift DESC, position)
     FROM _advice JOIN judged USING (experiment)
     GROUP BY contest
+    UNION ALL
+    SELECT contest, 5, 'data', if(len(names) < (SELECT count(*) FROM experiments), listed(names) || ': ', '') || sentence
+    FROM noted
 )
-SELECT topic, sentence FROM sentences WHERE sentence IS NOT NULL ORDER BY contest, place;
+SELECT topic, sentence FROM sentences WHERE sentence IS NOT NULL ORDER BY contest, place, sentence;

@@ -47,6 +47,8 @@ class ExperimentRow(Row):
     """It is equal where two experiments have the same model."""
     classes: list[str] | None
     """The model's class names, if it has any: `classes[prediction + 1]`."""
+    notes: list[str] | None
+    """What the summary says of its data: that the model is near chance, or that a `limit` took no fair sample."""
 
 
 def experiment_rows(title: str | None, manifest: Manifest) -> Iterator[ExperimentRow]:
@@ -68,6 +70,7 @@ def experiment_rows(title: str | None, manifest: Manifest) -> Iterator[Experimen
             data_digest=entry.identity["content"]["data"],
             model_digest=_model_digest(manifest.kind, entry.identity["content"]),
             classes=entry.facts.classes,
+            notes=entry.facts.notes,
         )
 
 

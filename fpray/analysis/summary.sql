@@ -20,6 +20,6 @@ SELECT
     steps_margin,
     final_size,
     final_size_margin,
-    conclusion
-FROM (SELECT experiment, name, position, contest FROM _contests) JOIN _summary AS summarised USING (experiment)
+    nullif(concat_ws(' ', conclusion, array_to_string(notes, ' ')), '') AS conclusion
+FROM (SELECT experiment, name, position, contest, notes FROM _contests) JOIN _summary AS summarised USING (experiment)
 ORDER BY if(lift IS NULL, position, contest), lift DESC, position;

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from fpray.core.work import Failure, InputRow, Program
 from fpray.core.workspace import Workspace
 from fpray.families.plans import Measurement, RunPlan
 from fpray.families.settings import LiftSettings, MeasurementJob
+from fpray.inputs.image.decoding import is_transparent
 from fpray.inputs.source import survey
 from fpray.models.classifiers.classifier import Classifier
 
@@ -79,15 +81,20 @@ class DonorRows(NamedTuple):
     @classmethod
     def of(cls, plan: RunPlan, count: int, workspace: Workspace) -> "DonorRows":
         """Read them, once for all of a sweep."""
-        source = plan.source if plan.background is None else plan.background
+        are_inputs = plan.background is None
+        source = plan.source.as_opened if plan.background is None else plan.background
         seed = plan.settings.seed
 
         def read() -> DonorRows:
             drawn = source.scan(sample_ids(len(source), count, seed, "donors"))
             rows = [InputRow(row.id, row.input, {}) for row in drawn]
-            return cls(rows, survey(rows).digest, are_inputs=plan.background is None)
+            return cls(rows, survey(rows, partial(is_transparent, shape=plan.image_shape)).digest, are_inputs)
 
-        return workspace.once((source, count, seed, "donors"), read)
+        donors = workspace.once((source, count, seed, plan.image_shape, "donors"), read)
+        if not are_inputs:
+            return donors
+        # A donor that is an input too is known by that input's id, which in a sample is not its position.
+        return donors._replace(rows=[row._replace(id=plan.source.id_at(row.id)) for row in donors.rows])
 
     def given_to(self, stage: Measurement) -> Measurement:
         """The stage with these donors in its id, and with the column `failed_donors` added to its query."""

@@ -57,6 +57,10 @@ class RunPlan(Plan):
     """About how long one core of this machine would take, where the pre-flight can tell."""
     background: Source | None = None
     """The data to hold the inputs against, if the user gave any. Only what `Planner.draw` took of it is in the id."""
+    image_shape: tuple[int, int, int] | None = None
+    """What a model of images takes."""
+    notes: Sequence[str] = ()
+    """What the summary should say of its data, in sentences."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +101,7 @@ class LaterStage(RunPlan):
             digests=plan.digests,
             probe=plan.probe,
             background=plan.background,
+            image_shape=plan.image_shape,
             settings=settings,
             program=program,
             shard_size=shard_size,

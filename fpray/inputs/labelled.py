@@ -1,21 +1,20 @@
 """What texts and tables have in common: records with a column of labels, of which some columns are the input."""
 
-import re
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
 from typing import Any
 
+import pyarrow as pa
+
 from fpray.core.errors import JobError
 from fpray.core.work import InputRow, Record
-from fpray.inputs.cells import as_plain_text
 from fpray.inputs.files.records import Records
-from fpray.inputs.numbering import NO_LABEL, Numbering, are_numbers
+from fpray.inputs.numbering import Numbering, label_text, without_decimals
 from fpray.inputs.roles import OtherColumns
 from fpray.inputs.source import Source
 
 LABEL_COLUMNS = ("label", "labels", "target", "class")
 """The usual names of the column of labels."""
-WHOLE_NUMBER_AS_FLOAT = re.compile(r"^(-?\d+)[.,]0+$")
 
 
 class Labelled(Source):
@@ -33,8 +32,9 @@ class Labelled(Source):
         self.others = OtherColumns(records.types, in_use={label_column, *input_columns})
         self.columns = {"label": int} | self.others.types
         if label_column is not None:
+            _check_holds_classes(records, label_column)
             labels = {_label_text(cell) for cell in records.values_in(label_column)}
-            self.numbering = _numbering(labels - {""}, model_classes)
+            self.numbering = Numbering.of_text(labels, model_classes)
 
     @abstractmethod
     def input_of(self, position: int, record: Record) -> Any:
@@ -57,20 +57,13 @@ class Labelled(Source):
 
 
 def _label_text(cell: object) -> str:
-    text = as_plain_text(cell, "label") or ""
-    # A column with a gap in it is often saved as floats, and 1.0 is class 1.
-    return WHOLE_NUMBER_AS_FLOAT.sub(r"\1", text.strip())
+    return without_decimals(label_text(cell))
 
 
-def _numbering(labels: set[str], model_classes: Sequence[str]) -> Numbering:
-    no_label = str(NO_LABEL)
-    if no_label not in model_classes:
-        if labels == {no_label, "1"}:
-            raise JobError(
-                "data.source: the labels are -1 and 1, but -1 stands for no label. Number the classes from 0."
-            )
-        labels = labels - {no_label}
-    if are_numbers(model_classes):
-        # Where an estimator's classes are numbers, a label such as "1" or "-1" is a name, and not a position.
-        return Numbering.alphabetical(labels)
-    return Numbering.of_text(labels)
+def _check_holds_classes(records: Records, label_column: str) -> None:
+    its_type = records.types[label_column]
+    if isinstance(its_type, pa.DataType) and pa.types.is_nested(its_type):
+        raise JobError(
+            f"data.source: `{label_column}` must hold one class for each input, not {its_type}. "
+            "Name a column that does with `data.columns: {label: NAME}`, or rename this one to do without labels."
+        )

@@ -1,125 +1,55 @@
-"""From the data's classes to the model's. Labels that can't be matched are refused."""
+"""A source with the model's class numbers for labels."""
 
-import re
-import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+import hashlib
+from collections.abc import Sequence
 
-from fpray.core.errors import JobError, nearest
 from fpray.core.work import InputRow
-from fpray.inputs.numbering import are_numbers
+from fpray.inputs.classes import ModelClasses
+from fpray.inputs.numbering import BOOLEANS, NO_LABEL
+from fpray.inputs.readings import Readings
+from fpray.inputs.settings import Reading
 from fpray.inputs.source import Source
-
-MOST_CLASSES_IN_MESSAGE = 20
-BETWEEN_WORDS = re.compile(r"(?<=\w)[\s_/,-]+(?=\w)")
-BETWEEN_SYNONYMS = ", "
-"""ImageNet's classes have names such as "tabby, tabby cat"."""
 
 
 class Relabelled(Source):
-    """A source whose labels are the model's class numbers."""
+    """A source whose labels are the model's classes. All its labels are matched, and any that can't be is refused."""
 
-    def __init__(self, source: Source, model_class_of: Mapping[int, int]) -> None:
+    def __init__(self, source: Source, model: ModelClasses, reading: Reading | None = None) -> None:
+        """`reading` is the job's `data.labels`."""
         self.source = source
-        self.model_class_of = model_class_of
         self.columns = source.columns
+        self.reading = reading
+        readings = Readings(source.numbering, model)
+        self.class_of = readings.chosen(reading)
+        self._is_default = reading is None or readings.is_default(self.class_of)
+        self._booleans_are_names = all(model.knows(name) for name in BOOLEANS)
 
     def __len__(self) -> int:
         return len(self.source)
 
+    @property
+    def as_opened(self) -> Source:
+        return self.source
+
     def read(self, ids: Sequence[int]) -> list[InputRow]:
-        return [self._relabelled(row) for row in self.source.read(ids)]
+        rows = self.source.read(ids)
+        return [row._replace(columns=row.columns | {"label": self.class_of.get(row.columns["label"])}) for row in rows]
 
-    def _relabelled(self, row: InputRow) -> InputRow:
-        label = self.model_class_of.get(row.columns["label"])
-        return row._replace(columns=row.columns | {"label": label})
+    def classes_of(self, labels: Sequence[int | None]) -> list[int | None]:
+        """Gives the class of each of these labels, as the source numbers them."""
+        return [None if label is None else self.class_of.get(label) for label in labels]
 
+    def digest(self, labels: Sequence[int | None]) -> str:
+        """A hash of these labels' classes. It is empty where an id settles those by its data and its `model.classes`.
 
-def match_labels(
-    source: Source,
-    labels: set[int],
-    n_classes: int,
-    classes: Sequence[str] | None,
-    aliases: Mapping[str, int] | None = None,
-) -> Source:
-    """Gives the source with the model's numbering.
-
-    `labels` are those that occur in the source. `classes` names the model's outputs, and `aliases` has other
-    names for them.
-    """
-    if source.classes and classes:
-        _check_range(labels, len(source.classes), "the data's named classes")
-        model_numbers = _match_names(source.classes, classes, aliases or {})
-        return Relabelled(source, dict(enumerate(model_numbers)))
-
-    if classes and are_numbers(classes):
-        class_numbers = [int(name) for name in classes]
-        if class_numbers != list(range(n_classes)):  # As when torchvision has sorted the folders as text: 0, 1, 10, 2.
-            return _matched_by_number(source, sorted(labels), class_numbers)
-
-    if source.classes and source.numbering.is_alphabetical:
-        example = ", ".join(source.classes[:MOST_CLASSES_IN_MESSAGE])
-        raise JobError(
-            f"model.classes: the labels are names, and the model's {n_classes} outputs have none. List them "
-            f"in the order of the outputs, as in `model.classes: [{example}]`."
-        )
-    _check_range(labels, n_classes, "the model's classes")
-    return source
-
-
-def _matched_by_number(source: Source, labels: list[int], class_numbers: list[int]) -> Source:
-    names = [str(label) for label in labels]
-    classes = [str(number) for number in class_numbers]
-    model_numbers = _match_names(names, classes, {})
-    return Relabelled(source, dict(zip(labels, model_numbers, strict=True)))
-
-
-def _match_names(names: Sequence[str], classes: Sequence[str], aliases: Mapping[str, int]) -> list[int]:
-    """Each name's class: the one spelt the same or, where no two could be confused, nearly the same."""
-    if list(names) == list(classes):
-        return list(range(len(names)))
-    names_per_spelling = Counter(_plain(name) for name in names)
-    classes_by_synonym = _classes_by_synonym(classes, aliases)
-    numbers: list[int] = []
-    for name in names:
-        spelling = _plain(name)
-        matches = {number for number, class_name in enumerate(classes) if class_name == name}
-        if not matches and names_per_spelling[spelling] == 1:
-            matches = {number for number, class_name in enumerate(classes) if _plain(class_name) == spelling}
-        if not matches:
-            matches = classes_by_synonym[spelling]
-        if len(matches) != 1:
-            how_many = "several classes" if matches else "no class"
-            raise JobError(
-                f"data.source: the model has {how_many} named `{name}`. {nearest(name, classes)} "
-                "Rename the label, or give the classes the data's names in `model.classes`."
-            )
-        numbers.extend(matches)
-    return numbers
-
-
-def _classes_by_synonym(classes: Sequence[str], aliases: Mapping[str, int]) -> defaultdict[str, set[int]]:
-    """The classes that each other name could mean, by its plain spelling."""
-    meanings = defaultdict(set)
-    for number, class_name in enumerate(classes):
-        if BETWEEN_SYNONYMS in class_name:
-            for synonym in class_name.split(BETWEEN_SYNONYMS):
-                meanings[_plain(synonym)].add(number)
-    for alias, number in aliases.items():
-        meanings[_plain(alias)].add(number)
-    return meanings
-
-
-def _plain(name: str) -> str:
-    """A folder can't be called "T-shirt/top", so case, and what stands between words, don't count."""
-    folded = unicodedata.normalize("NFC", name).casefold().strip()
-    return BETWEEN_WORDS.sub("", folded)
-
-
-def _check_range(labels: set[int], n_classes: int, whose: str) -> None:
-    strays = [label for label in labels if not 0 <= label < n_classes]
-    if strays:
-        raise JobError(
-            f"data.source: the label {max(strays)} is not one of {whose}, 0 to {n_classes - 1}. "
-            "Check that the data and the model belong together."
-        )
+        It does so where the reading is the default, only -1 is no label, and False and True are 0 and 1.
+        """
+        numbering = self.source.numbering
+        occurring = {label for label in labels if label is not None}
+        has_other_gaps = any((label == NO_LABEL) == (label in self.class_of) for label in occurring)
+        are_booleans = not numbering.is_alphabetical and numbering.numbers.keys() <= BOOLEANS.keys()
+        has_moved = any(self.class_of.get(label) != label for label in occurring)
+        has_named_booleans = are_booleans and self._booleans_are_names and has_moved
+        if self._is_default and not has_other_gaps and not has_named_booleans:
+            return ""
+        return hashlib.sha256(repr(self.classes_of(labels)).encode()).hexdigest()

@@ -16,6 +16,9 @@ NAMED_DATA_SETS = {"mnist": "MNIST", "fashion-mnist": "FashionMNIST", "cifar10":
 BACKGROUND_SPLIT = "train"
 """The part that is read of background data that has several."""
 
+Reading = Literal["by-name", "from-0", "from-1", "sorted", "sorted-as-text"]
+"""The ways to read labels as a model's classes."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Data(Settings):
@@ -27,10 +30,18 @@ class Data(Settings):
     """Which part of a source that has both. By default `test` for a run, `train` for training."""
     limit: int | None = setting(None, ge=1, identity=False)
     """Use only the first so many inputs."""
+    sample: int | None = setting(None, ge=1, identity=False)
+    """Use a random sample of so many inputs, which is the same for every seed."""
+    labels: Reading | None = setting(None, identity=False)
+    """Which class each label stands for. By default names go by name, and numbers count from 0."""
     columns: dict[str, str] | None = setting(None, identity=False)
     """Where a table's columns have other names than ours: `{image: img, label: fine_label}`."""
     encoding: str | None = setting(None, identity=False, min_length=1)
     """Of a text file, by Python's name for it. By default UTF-8."""
+
+    def __post_init__(self) -> None:
+        if self.limit and self.sample:
+            raise ValueError("`limit` takes the first inputs, and `sample` random ones. Set one of them to `null`")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,13 +2,13 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fpray.core.work import Columns, InputRow
-from fpray.inputs.numbering import Numbering
+from fpray.inputs.numbering import NO_LABEL, Numbering
 
 ROWS_AT_A_TIME = 256
 """How many rows a pass over a source holds in memory."""
@@ -39,6 +39,23 @@ class Source(ABC):
         """Hashes of whatever decides results beyond the rows that are read. The keys are what messages call them."""
         return {}
 
+    @property
+    def as_opened(self) -> "Source":
+        """The whole source, before its labels were matched or a sample was drawn of it."""
+        return self
+
+    def position_of(self, input_id: int) -> int:
+        """Gives the position that one of these rows has in the source `as_opened`."""
+        return input_id
+
+    def id_at(self, position: int) -> int:
+        """Gives the id that a row of the source `as_opened` has here."""
+        return position
+
+    def labels_at(self, ids: Sequence[int]) -> list[int | None]:
+        """Gives the labels of the rows at these positions, which must rise."""
+        return [row.columns.get("label") for row in self.scan(ids)]
+
     def scan(self, ids: Sequence[int]) -> Iterator[InputRow]:
         """Gives the same rows as `read`, but holds only a few at a time."""
         for start in range(0, len(ids), ROWS_AT_A_TIME):
@@ -50,29 +67,30 @@ class Survey(NamedTuple):
 
     digest: str
     """A hash of the rows' content, whatever file holds them."""
-    labels: set[int]
-    """The labels that occur."""
-    unlabelled: int | None
-    """The id of the first row without a label."""
+    labels: list[int | None]
+    """Each row's label."""
 
 
-def survey(rows: Iterable[InputRow]) -> Survey:
-    """Hashes the rows, and notes their labels."""
+def survey(rows: Iterable[InputRow], is_transparent: Callable[[Any], bool] | None = None) -> Survey:
+    """Hashes the rows, and notes their labels. Where they may be images, `is_transparent` tells that of an input."""
     digest = hashlib.sha256()
-    labels = set()
-    first_unlabelled = None
+    labels = []
+    has_transparency = False
     for row in rows:
-        # This goes into experiments' ids. So neither it, nor the order and types of `row.columns`, may ever change.
-        form, content = _form_and_content(row.input)
-        digest.update(f"{row.id} {form} {len(content)} {row.columns!r}".encode())
-        digest.update(content)
-
         label = row.columns.get("label")
-        if label is not None:
-            labels.add(label)
-        elif first_unlabelled is None:
-            first_unlabelled = row.id
-    return Survey(digest.hexdigest(), labels, first_unlabelled)
+        labels.append(label)
+
+        # This goes into experiments' ids. So neither it, nor the order and types of `row.columns`, may ever change.
+        columns = row.columns | {"label": None} if label == NO_LABEL else row.columns
+        form, content = _form_and_content(row.input)
+        digest.update(f"{row.id} {form} {len(content)} {columns!r}".encode())
+        digest.update(content)
+        if is_transparent and not has_transparency:
+            has_transparency = is_transparent(row.input)
+
+    if has_transparency:  # What is put behind an image decides results as much as the image does.
+        digest.update(b"on white")
+    return Survey(digest.hexdigest(), labels)
 
 
 def _form_and_content(stored: Any) -> tuple[str, bytes]:

@@ -15,7 +15,7 @@ class TraceRow(Row):
     replayed_by = "input_id"
 
     input_id: int
-    """The input's position in its source, from 0."""
+    """The input's position, from 0, in its source or in a `data.sample`. There `source_row` is that in the source."""
     label: int | None = None
     """Its class according to the data."""
     prediction: int | None = None

@@ -58,6 +58,8 @@ class Facts:
     """For a later stage: the id of the experiment that its rows are filed under."""
     is_measurement: bool | None = None
     """For a later stage: it is part of its experiment's results, and no work that is worth listing by itself."""
+    notes: list[str] | None = None
+    """What planning found that the summary should say of its data, in sentences."""
 
 
 @dataclass

@@ -52,8 +52,8 @@ def _plan(job: FeaturesJob, opened: Opened, workspace: Workspace) -> RunPlan:
     explainer = with_defaults(job.explainer, model, some_inputs)
     job = replace(job, model=opened.settings, explainer=explainer)
 
-    planner = Planner(opened.source, job.data.limit, job.seed, workspace, opened.background)
-    planner.match_labels(model.n_classes, model.classes, model.aliases)
+    planner = Planner(opened.source, job.data, job.seed, workspace, opened.background, job.model.input_shape)
+    planner.match_labels_to(model)
     properties = planner.fetch_properties(job.properties, model.n_classes)
     references = draw_references(explainer, model, planner)
     start = partial(
@@ -68,7 +68,7 @@ def _plan(job: FeaturesJob, opened: Opened, workspace: Workspace) -> RunPlan:
         controlled_ids=planner.controlled_ids(),
     )
 
-    cost = preflight(start(model), planner.labelled_source, len(planner.ids))
+    cost = preflight(start(model), planner.inputs, len(planner.ids))
     affordable_inputs = ACTIVATIONS_PER_SHARD // (model.activations * cost.passes_per_explanation)
     tables = _tables(model.medium, properties)
     if references.contrast:

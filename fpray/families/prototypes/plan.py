@@ -11,15 +11,20 @@ from fpray.core.errors import JobError
 from fpray.core.rows import Table
 from fpray.core.work import Program
 from fpray.core.workspace import Workspace
-from fpray.families.planning import Planner
+from fpray.families.label_check import Predictor
+from fpray.families.planning import READING, Planner
 from fpray.families.plans import RunPlan
 from fpray.families.prototypes.graph import PrototypeGraph, prototype_rows
 from fpray.families.prototypes.model import Encoded, PrototypeModel, adopt_model, load_model
 from fpray.families.prototypes.rows import PrototypeRow, PrototypeStep, PrototypeTrace
 from fpray.families.prototypes.settings import PrototypesJob
 from fpray.families.prototypes.tracer import PrototypeTracer
+from fpray.inputs.classes import ModelClasses
 from fpray.inputs.image.source import open_images
 from fpray.inputs.memory import InMemory, as_images
+from fpray.inputs.numbering import NO_LABEL
+from fpray.inputs.readings import classes_in_data
+from fpray.inputs.settings import Data
 from fpray.inputs.source import Source
 from fpray.models.classifiers.images import written_out
 from fpray.models.copying import copied
@@ -99,11 +104,24 @@ def _round_trip(model: PrototypeModel) -> tuple[Tensor, Encoded]:
 
 def _planner(job: PrototypesJob, model: PrototypeModel, images: Source | None, workspace: Workspace) -> Planner:
     """Without images, the prototypes' numbers are the inputs."""
-    if images is None:
-        planner = Planner(InMemory(range(len(model.net.prototypes)), None), None, job.seed, workspace)
+    if images is None or job.data is None:
+        numbers = InMemory(range(len(model.net.prototypes)), None)
+        planner = Planner(numbers, Data(source="the prototypes"), job.seed, workspace)
         planner.digests["data"] = "the prototypes"
         return planner
-    planner = Planner(images, job.data.limit if job.data else None, job.seed, workspace)
+
+    planner = Planner(images, job.data, job.seed, workspace, image_shape=model.medium.shape)
     if model.n_classes:
-        planner.match_labels(model.n_classes, model.classes)
+        predictor = Predictor(model.medium, lambda x: model.encode(x).logits, model.dtype, model.digest)
+        planner.match_labels(ModelClasses(model.n_classes, model.classes), predictor)
+        return planner
+
+    # A model that doesn't classify only passes the labels on.
+    if model.classes:
+        planner.match_labels(ModelClasses(len(model.classes), model.classes), None)
+    else:
+        planner.match_labels(classes_in_data(images.numbering, job.data.labels), None)
+    as_numbered = [None if label == NO_LABEL else label for label in planner.survey.labels]
+    if planner.labels() != as_numbered:
+        planner.digests[READING] = repr(planner.labels())
     return planner

@@ -42,7 +42,7 @@ def plan_objects(job: RationalesJob, model: Any, prompts: Any, answers: Any) -> 
 def _plan(job: RationalesJob, prompted: PromptedModel, workspace: Workspace) -> RunPlan:
     _check_limits(job.explainer, context_of(prompted.net))
     job = replace(job, model=prompted.settings)
-    planner = Planner(prompted.prompts, job.data.limit, job.seed, workspace)
+    planner = Planner(prompted.prompts, job.data, job.seed, workspace)
 
     embedder = None
     if job.explainer.similarity:

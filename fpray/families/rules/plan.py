@@ -17,6 +17,7 @@ from fpray.families.rules.rows import RuleStep, RuleTrace
 from fpray.families.rules.rule import Population
 from fpray.families.rules.settings import RulesJob
 from fpray.families.rules.tracer import RuleTracer
+from fpray.inputs.source import Source
 from fpray.inputs.table.source import TableSource, held_table, open_table
 from fpray.models.classifiers.classifier import Classifier
 from fpray.models.classifiers.tabular import adopt_table
@@ -47,8 +48,8 @@ def plan_objects(job: RulesJob, estimator: Any, rows: Any, labels: Any) -> RunPl
 
 def _plan(job: RulesJob, model: Classifier, table: TableSource, workspace: Workspace) -> RunPlan:
     job = replace(job, model=replace(job.model, columns=table.layout.names, classes=model.classes))
-    planner = Planner(table, job.data.limit, job.seed, workspace)
-    planner.match_labels(model.n_classes, model.classes, model.aliases)
+    planner = Planner(table, job.data, job.seed, workspace)
+    planner.match_labels_to(model)
     properties = planner.fetch_properties(job.properties, model.n_classes)
     function = None
     if job.explainer.source:
@@ -61,7 +62,7 @@ def _plan(job: RulesJob, model: Classifier, table: TableSource, workspace: Works
         function=function,
         controlled_ids=planner.controlled_ids(),
     )
-    _preflight(start(model), table)
+    _preflight(start(model), planner.inputs)
     return planner.finish(
         job,
         Program(model_key=model.digest, load=model.to, start=start),
@@ -80,7 +81,7 @@ def _population(model: Classifier, table: TableSource, seed: int) -> Population:
     return Population(rows[are_usable])
 
 
-def _preflight(tracer: RuleTracer, table: TableSource) -> None:
+def _preflight(tracer: RuleTracer, inputs: Source) -> None:
     settings = tracer.job.explainer
     if not settings.source and not tracer.anchors.is_precise(1.0):
         raise JobError(
@@ -88,7 +89,7 @@ def _preflight(tracer: RuleTracer, table: TableSource) -> None:
         )
     one_step = replace(tracer, job=replace(tracer.job, max_steps=1))
     try:
-        one_step(table.read([0]))
+        one_step(inputs.read([0]))
     except JobError:
         raise
     except Exception as error:

@@ -54,7 +54,7 @@ def plan_objects(job: SaeJob, model: Any, prompts: Any, answers: Any) -> RunPlan
 
 def _plan(job: SaeJob, prompted: PromptedModel, sae: LocatedSae, workspace: Workspace) -> RunPlan:
     job = replace(job, model=prompted.settings, explainer=sae.settings)
-    planner = Planner(prompted.prompts, job.data.limit, job.seed, workspace)
+    planner = Planner(prompted.prompts, job.data, job.seed, workspace)
     planner.digests["SAE"] = sae.digest
     if any(isinstance(wanted, AnswerInTopK) for wanted in job.properties):
         _check_answers(planner)
@@ -75,6 +75,6 @@ def _plan(job: SaeJob, prompted: PromptedModel, sae: LocatedSae, workspace: Work
 
 
 def _check_answers(planner: Planner) -> None:
-    for row in planner.source.scan(planner.ids):
+    for row in planner.inputs.scan(range(len(planner.ids))):
         if row.columns["answer"] is None:
             raise JobError(f"properties: `answer-in-top-k` needs answers, and input {row.id} has none.")

@@ -19,7 +19,8 @@ from fpray.families.sae import activations
 from fpray.families.sae.autoencoder import Sae
 from fpray.families.sae.formats import CONFIG_FILE, SPARSIFY_FILE
 from fpray.families.sae.settings import FEWEST_TOKENS, SaeTraining, SaeTrainingJob
-from fpray.inputs.source import survey
+from fpray.inputs.selection import Sampled, chosen_rows
+from fpray.inputs.source import Source, survey
 from fpray.inputs.text.prompts import Prompts, open_prompts
 from fpray.models.folder import FORMAT
 from fpray.models.language import backends
@@ -44,11 +45,14 @@ def plan_training(job: SaeTrainingJob, workspace: Workspace) -> TrainingPlan:
     find_module(model.net, job.training.hookpoint, "training.hookpoint")
     job = replace(job, model=model.settings)
     if job.data is None:
-        texts = Prompts([{}], {"prompt": str}, {})
+        texts: Source = Prompts([{}], {"prompt": str}, {})
         ids = range(1)
     else:
         texts = open_prompts(job.data, workspace.folder, "train")
-        ids = range(len(texts))[: job.data.limit][: job.training.tokens]
+        positions = chosen_rows(texts, job.data)
+        if job.data.sample:
+            texts = Sampled(texts, positions)
+        ids = range(len(positions))[: job.training.tokens]
     return TrainingPlan(
         settings=job,
         title="sae",

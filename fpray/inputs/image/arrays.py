@@ -23,20 +23,24 @@ class ArrayImages(Source):
         _check_shapes(images, labels)
         self.images = images
         self.columns = {"label": int}
-        self.numbering = Numbering(classes)
 
         stored_labels: Sequence[object]
         if labels is None:
             stored_labels = [None] * len(images)
         elif labels.dtype.kind in TEXT_DTYPE_KINDS:
             stored_labels = labels.texts()
-            self.numbering = Numbering.of_text(stored_labels)
         else:
             stored_labels = labels.values()
-        self.labels = [self.numbering.number(label) for label in stored_labels]
+        distinct_labels = set(stored_labels)
+        self.numbering = Numbering.of(distinct_labels, classes)
+        number_of = {label: self.numbering.number(label) for label in distinct_labels}
+        self.labels = [number_of[label] for label in stored_labels]
 
     def __len__(self) -> int:
         return len(self.images)
+
+    def labels_at(self, ids: Sequence[int]) -> list[int | None]:
+        return [self.labels[position] for position in ids]
 
     def read(self, ids: Sequence[int]) -> list[InputRow]:
         self.images.file.check()

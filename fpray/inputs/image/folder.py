@@ -44,15 +44,21 @@ class ImageFiles(Source):
     def __len__(self) -> int:
         return len(self.files)
 
+    def labels_at(self, ids: Sequence[int]) -> list[int | None]:
+        return [self._label(position) for position in ids]
+
     def read(self, ids: Sequence[int]) -> list[InputRow]:
         return [self._row(position) for position in ids]
 
+    def _label(self, position: int) -> int | None:
+        folder = self.paths[position].split("/")[0]
+        return self.numbering.number(folder)
+
     def _row(self, position: int) -> InputRow:
         path = self.paths[position]
-        folder = path.split("/")[0]
         # A file's name need not be UTF-8, but a table's text must be.
         storable_path = os.fsencode(path).decode(errors="backslashreplace")
-        columns = {"label": self.numbering.number(folder), "file": storable_path}
+        columns = {"label": self._label(position), "file": storable_path}
         try:
             return InputRow(position, self.files[position].read(), columns)
         except (FileNotFoundError, PermissionError) as error:

@@ -2,16 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Self
 
 from fpray.core.errors import JobError
 from fpray.core.seeds import sample_ids
-from fpray.core.work import InputRow
-from fpray.inputs.image.decoding import Shape, readable
+from fpray.core.work import InputRow, Record
+from fpray.inputs.classes import ModelClasses
+from fpray.inputs.image.decoding import Shape, is_transparent, readable
 from fpray.inputs.image.source import open_images
-from fpray.inputs.labels import match_labels
+from fpray.inputs.labels import Relabelled
 from fpray.inputs.numbering import Numbering
+from fpray.inputs.readings import classes_in_data
+from fpray.inputs.selection import chosen_rows, note_on_limit
 from fpray.inputs.settings import Data
 from fpray.inputs.source import Source, Survey, survey
 
@@ -29,18 +32,11 @@ class _Selection:
     source: Source
     ids: Sequence[int]
 
-    @classmethod
-    def first(cls, source: Source, limit: int | None) -> Self:
-        return cls(source, range(len(source))[:limit])
-
     def survey(self) -> Survey:
-        return survey(self.source.scan(self.ids))
+        return survey(self.source.scan(self.ids), partial(is_transparent, shape=None))
 
     def read(self, positions: Sequence[int]) -> list[InputRow]:
         return self.source.read([self.ids[position] for position in positions])
-
-    def matched(self, labels: set[int], n_classes: int, classes: Sequence[str] | None) -> Self:
-        return replace(self, source=match_labels(self.source, labels, n_classes, classes))
 
 
 class TrainThenTest(Source):
@@ -53,18 +49,37 @@ class TrainThenTest(Source):
         self, data: Data, test: str | None, test_limit: int | None, classes: Sequence[str] | None, folder: Path
     ) -> None:
         training, testing, tested_on = _divide(data, test, test_limit, folder)
+        if classes:
+            model = ModelClasses(len(classes), classes)
+        else:
+            model = classes_in_data(training.source.numbering, data.labels, testing.source.numbering.numbers)
+        training_source = Relabelled(training.source, model, data.labels)
+        testing_source = Relabelled(testing.source, model, data.labels)
+        _check_read_alike(training_source, testing_source)
+
         training_survey = training.survey()
         testing_survey = testing.survey()
-        _check_labels(training_survey.labels, testing_survey.labels)
+        training_classes = set(training_source.classes_of(training_survey.labels)) - {None}
+        testing_classes = set(testing_source.classes_of(testing_survey.labels)) - {None}
+        _check_labels(len(training_classes), len(testing_classes))
 
-        self.numbering = Numbering(classes or training.source.classes)
-        highest_label = max(training_survey.labels | testing_survey.labels)
-        self.n_classes = len(self.classes) if self.classes else highest_label + 1
+        self.numbering = Numbering(classes=model.names)
+        self.n_classes = model.count
         self.n_train = len(training.ids)
+        self.facts: Record = {"classes": self.classes, "tested_on": tested_on}
+        if data.limit:
+            first_labels = training.source.labels_at(chosen_rows(training.source, data))
+            if note := note_on_limit(training_source, first_labels):
+                self.facts["notes"] = [note]
+
         self.digest = training_survey.digest + testing_survey.digest
-        self.facts = {"classes": self.classes, "tested_on": tested_on}
-        self._training = training.matched(training_survey.labels, self.n_classes, self.classes)
-        self._testing = testing.matched(testing_survey.labels, self.n_classes, self.classes)
+        self.digest += training_source.digest(training_survey.labels) + testing_source.digest(testing_survey.labels)
+        has_unseen_last_class = not model.names and model.count - 1 not in training_classes | testing_classes
+        if has_unseen_last_class or model.names != (classes or training.source.classes):
+            self.digest += repr((model.count, model.names))  # The rows alone don't tell what the classes are.
+
+        self._training = replace(training, source=training_source)
+        self._testing = replace(testing, source=testing_source)
 
     def __len__(self) -> int:
         return self.n_train + len(self._testing.ids)
@@ -88,16 +103,17 @@ class TrainThenTest(Source):
 def _divide(data: Data, test: str | None, test_limit: int | None, folder: Path) -> tuple[_Selection, _Selection, str]:
     """The training images, the test images, and words for where the latter come from."""
     training_source = open_images(data, folder, "train")
-    training = _Selection.first(training_source, data.limit)
+    training = _Selection(training_source, chosen_rows(training_source, data))
     testing_source = _open_test_images(data, test, folder)
     if testing_source is not None and not _seem_the_same(testing_source, training_source):
         tested_on = test or f"the test split of {data.source}"
-        return training, _Selection.first(testing_source, test_limit), tested_on
+        return training, _Selection(testing_source, range(len(testing_source))[:test_limit]), tested_on
     if test:
         raise JobError("training.test: this is the training data. Leave it out to hold back a tenth.")
 
     n_images = len(training.ids)
-    held_out_ids = sample_ids(n_images, n_images // HOLD_OUT_ONE_IN, HOLD_OUT_SEED, "held out")
+    held_out_places = sample_ids(n_images, n_images // HOLD_OUT_ONE_IN, HOLD_OUT_SEED, "held out")
+    held_out_ids = [training.ids[place] for place in held_out_places]
     remaining_ids = sorted(set(training.ids) - set(held_out_ids))
     training = _Selection(training_source, remaining_ids)
     testing = _Selection(testing_source or training_source, held_out_ids[:test_limit])
@@ -118,10 +134,20 @@ def _seem_the_same(one: Source, other: Source) -> bool:
     return len(one) == len(other) and survey(one.read([0])) == survey(other.read([0]))
 
 
-def _check_labels(training_labels: set[int], testing_labels: set[int]) -> None:
-    if len(training_labels) < FEWEST_CLASSES or not testing_labels:
+def _check_read_alike(training: Relabelled, testing: Relabelled) -> None:
+    """A reading that sorts the labels would number two different sets of them alike."""
+    are_sorted = training.reading in ("sorted", "sorted-as-text")
+    if are_sorted and testing.source.numbering.numbers.keys() != training.source.numbering.numbers.keys():
+        raise JobError(
+            "data.labels: the training and the test images have different labels, so they can't be sorted alike. "
+            "Leave this key out, and list all labels in `model.classes`."
+        )
+
+
+def _check_labels(n_training_classes: int, n_testing_classes: int) -> None:
+    if n_training_classes < FEWEST_CLASSES or n_testing_classes == 0:
         raise JobError(
             "data.source: training needs labelled images of two classes or more, and some to test on. "
-            f"Classes among the training images: {len(training_labels)}; among the test images: "
-            f"{len(testing_labels)}."
+            f"Classes among the training images: {n_training_classes}; among the test images: {n_testing_classes}. "
+            "Of data that is sorted by class, take a `data.sample`, and no `data.limit`."
         )

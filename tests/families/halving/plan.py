@@ -13,7 +13,7 @@ from fpray.recursion.properties import steps_table
 
 
 def plan_files(job, workspace):
-    planner = Planner(open_prompts(job.data, workspace.folder), job.data.limit, job.seed, workspace)
+    planner = Planner(open_prompts(job.data, workspace.folder), job.data, job.seed, workspace)
     program = Program(model_key="no model", load=lambda device: None, start=lambda model: partial(trace_shard, job))
     tables = [Table(HalvingTrace), steps_table(HalvingStep, PROPERTIES)]
     return planner.finish(job, program, title="halving", shard_size=2, tables=tables)
