@@ -67,10 +67,7 @@ def _check_holds_files(column: pa.Field) -> None:
 def _numbering(rows: ParquetRows, label_column: str) -> Numbering:
     if pa.types.is_nested(rows.schema.field(label_column).type):
         raise JobError(f"data.source: `{label_column}` must hold one class for each image, not a list.")
-    labels = rows.distinct(label_column)
-    if any(isinstance(label, str) for label in labels):
-        return Numbering.of_text(labels)
-    return Numbering(classes=_hugging_face_classes(rows.schema, label_column))
+    return Numbering.of(rows.distinct(label_column), _hugging_face_classes(rows.schema, label_column))
 
 
 def _hugging_face_classes(schema: pa.Schema, label_column: str) -> list[str] | None:
