@@ -36,7 +36,8 @@ def plan_truth(truth: Truth | None, plan: RunPlan, experiment_id: str, workspace
     medium = tracer.model.medium
     if truth is None:
         marker = Marker(key="truth")
-        source = WithTruth(plan.source, held_cells(workspace.held_truth, plan.n_inputs))
+        n_held = len(plan.source.as_opened) if plan.settings.data.sample else plan.n_inputs
+        source = WithTruth(plan.source, held_cells(workspace.held_truth, n_held))
     else:
         _check(truth, medium, plan, workspace)
         is_same_for_all = not isinstance(truth.value, str)
@@ -75,7 +76,7 @@ def _check(truth: Truth, medium: Medium[Any], plan: RunPlan, workspace: Workspac
 
 
 def _is_held(plan: RunPlan) -> bool:
-    return isinstance(getattr(plan.source, "source", plan.source), InMemory)
+    return isinstance(plan.source.as_opened, InMemory)
 
 
 def _forms_for(medium: Medium[Any]) -> tuple[Form, ...]:

@@ -14,7 +14,6 @@ from fpray.inputs.files.listing import find_files
 from fpray.inputs.image.arrays import ArrayImages
 from fpray.inputs.image.folder import READABLE_SUFFIXES, ImageFiles
 from fpray.inputs.image.stored_array import StoredArray, npz_members
-from fpray.inputs.labels import Relabelled
 from fpray.inputs.settings import locate_data
 from fpray.inputs.source import Source
 
@@ -41,7 +40,11 @@ class WithTruth(Source):
         return len(self.source)
 
     def read(self, ids: Sequence[int]) -> list[InputRow]:
-        return [row._replace(input=InputAndTruth(row.input, self.cell_of(row))) for row in self.source.read(ids)]
+        return [row._replace(input=InputAndTruth(row.input, self._cell(row))) for row in self.source.read(ids)]
+
+    def _cell(self, row: InputRow) -> Any:
+        """Truth is stored by a row's position in the whole source, which in a sample is not its id."""
+        return self.cell_of(row._replace(id=self.source.position_of(row.id)))
 
 
 def named_cells(truth: Truth, source: Source, folder: Path) -> CellOf:
@@ -51,7 +54,7 @@ def named_cells(truth: Truth, source: Source, folder: Path) -> CellOf:
     if not isinstance(value, str):
         return lambda row: value
 
-    as_opened = source.source if isinstance(source, Relabelled) else source
+    as_opened = source.as_opened
     if isinstance(as_opened, ImageFiles) and truth.form == "masks":
         return partial(_file_content, _mask_files(value, as_opened, folder, key))
     if isinstance(as_opened, ArrayImages) and as_opened.images.file.path.lower().endswith(".npz"):
