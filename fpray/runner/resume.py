@@ -40,6 +40,7 @@ def entry_for(experiment: Experiment[RunPlan]) -> Entry:
         job_folder=None if experiment.folder is None else str(experiment.folder),
         follows=plan.follows if isinstance(plan, LaterStage) else None,
         is_measurement=isinstance(plan, Measurement) or None,
+        notes=list(plan.notes) or None,
     )
     return Entry(experiment.name, plan.n_inputs, experiment.identity, experiment.settings, facts, list(plan.probe))
 
