@@ -53,7 +53,8 @@ class _Sample(NamedTuple):
 
     def accuracy(self, class_of: ClassOfLabel) -> float:
         classes = self.classes(class_of)
-        return np.count_nonzero(classes == self.predictions) / max(1, np.count_nonzero(classes != NO_CLASS))
+        are_right = (classes == self.predictions)[classes != NO_CLASS]
+        return float(are_right.mean()) if len(are_right) else 0
 
     def skill(self, class_of: ClassOfLabel) -> Skill | None:
         """None without two classes, as a model that always gives one answer could not be told from a good one."""

@@ -48,9 +48,9 @@ class Readings:
     def chosen(self, reading: Reading | None) -> ClassOfLabel:
         """Gives the classes under the job's `data.labels` or, without that, by default."""
         if reading is None:
-            classes = self._by_default()
-            self._refuse_doubtful_minus_one(classes)
-            return classes
+            by_default = self._by_default()
+            self._refuse_doubtful_minus_one(by_default)
+            return by_default
         classes = self._under(reading)
         if classes is None:
             raise JobError(

@@ -60,6 +60,16 @@ def test_other_readings_are_found(label_of_output, shares, accuracy, reading):
         checked(predictions, np.array(label_of_output)[classes], len(shares))
 
 
+@pytest.mark.parametrize("kind", ["features", "rules"])
+def test_a_model_of_tables_is_tried_too(tmp_path, kind):
+    job = labelled_job(tmp_path, "csv", [0, 1, 2] * 10, [1, 2, 3] * 10, 4)
+    if kind == "rules":
+        job |= {"kind": "rules", "explainer": {}}
+    with pytest.raises(fpray.JobError, match="0% of 30 sampled inputs, but for 100% if") as refusal:
+        planned(job)
+    assert labels_and_predictions(planned(job, advised(refusal)[0]).plan) == ([0, 1, 2] * 10, [0, 1, 2] * 10)
+
+
 def test_names_in_the_wrong_order_are_found():
     with pytest.raises(fpray.JobError, match=r'model\.classes: \["cat", "dog"\]'):
         checked([0, 1] * 20, ["cat", "dog"] * 20, 2, names=["dog", "cat"])
