@@ -147,6 +147,7 @@ SELECT
     experiment,
     name,
     position,
+    notes,
     min(position) OVER (PARTITION BY data_digest, model_digest, footing) AS contest,
     count(DISTINCT footing) OVER (PARTITION BY data_digest, model_digest) > 1 AS has_other_footings
 FROM experiments LEFT JOIN (SELECT experiment, any_value(footing) AS footing FROM lifts GROUP BY ALL) USING (experiment);

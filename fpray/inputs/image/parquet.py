@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from fpray.core.errors import JobError
 from fpray.core.work import Failure, InputRow, Record
-from fpray.inputs.cells import STRUCTURES
 from fpray.inputs.files.joined import JoinedFiles
+from fpray.inputs.labelled import check_holds_classes
 from fpray.inputs.numbering import Numbering
 from fpray.inputs.roles import OtherColumns, Renamed, find_column
 from fpray.inputs.source import Source
@@ -45,18 +45,11 @@ def is_file_content(cell: object) -> bool:
 
 
 def _numbering(records: JoinedFiles, label_column: str) -> Numbering:
-    labels = set()
-    for label in records.values_in(label_column):
-        if isinstance(label, STRUCTURES):
-            raise JobError(f"data.source: `{label_column}` must hold one class for each image, not a list.")
-        labels.add(label)
-    if any(isinstance(label, str) for label in labels):
-        return Numbering.of_text(str(label) for label in labels - {None})
-
+    check_holds_classes(records, label_column)
     first, *others = (_hugging_face_classes(metadata, label_column) for metadata in records.metadata)
     if any(classes != first for classes in others):
         raise JobError(f"data.source: its files record different names for the classes of `{label_column}`.")
-    return Numbering(classes=first)
+    return Numbering.of(set(records.values_in(label_column)) - {None}, first)
 
 
 def _hugging_face_classes(metadata: dict[bytes, bytes], label_column: str) -> list[str] | None:
