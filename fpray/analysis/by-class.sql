@@ -1,6 +1,9 @@
 -- Results by class: the label, or the first prediction where an input has no label.
+-- As in `summary`, settings that allow no certificate have no certified rate.
 WITH classed AS (
-    SELECT experiment, coalesce(label, prediction) AS class, label, prediction, preserved, certified, final_size, error
+    SELECT
+        experiment, coalesce(label, prediction) AS class, label, prediction, preserved, final_size, error,
+        among(experiment IN (SELECT experiment FROM _summary WHERE certified IS NOT NULL), certified) AS certified
     FROM traces
 )
 SELECT

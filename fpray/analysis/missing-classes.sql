@@ -1,10 +1,11 @@
 -- The paper's "missing dog": classes of which no input has a certificate for that class, and where their inputs end.
 -- An input's class is its label, or else its first prediction. A dog that is certified as a cat doesn't count.
 -- `at_most` is the upper end of the class's certified rate at 95%: few inputs prove little.
+-- Settings that allow no certificate are left out.
 WITH classed AS (
     SELECT experiment, coalesce(label, prediction) AS class, final_prediction, certified AND final_prediction = class AS is_own
     FROM traces
-    WHERE error IS NULL
+    WHERE error IS NULL AND experiment IN (SELECT experiment FROM _summary WHERE certified IS NOT NULL)
 ),
 missing AS (
     SELECT experiment, class, count(*) AS inputs, rate_high(is_own) AS at_most

@@ -26,6 +26,8 @@ UNCERTIFIABLE = {
     "conclusion": "cannot be certified without self-reference, as no prototype may follow itself.",
 }
 """What `summary` says of prototypes without self-reference, where 0.2.0 gave a rate of 0."""
+UNCOMPARED = dict.fromkeys(["certified_b", "difference", "difference_low", "difference_high"])
+"""What `compare` says of them."""
 
 
 @pytest.fixture
@@ -36,10 +38,15 @@ def copy(tmp_path):
 def answers(name):
     released = json.loads((RELEASED / "answers" / f"{name}.json").read_text())
     if name == "prototypes":
-        summary = released["queries"]["summary"]
-        without_self_reference = summary["rows"][1]
-        for column, value in UNCERTIFIABLE.items():
-            without_self_reference[summary["columns"].index(column)] = value
+        queries = released["queries"]
+        without_self_reference = queries["summary"]["rows"][1][0]
+        for query, values in (("summary", UNCERTIFIABLE), ("by-class", UNCERTIFIABLE), ("compare", UNCOMPARED)):
+            columns = queries[query]["columns"]
+            for row in queries[query]["rows"]:
+                if without_self_reference in row:
+                    row[:] = [values.get(column, value) for column, value in zip(columns, row, strict=True)]
+        missing = queries["missing-classes"]
+        missing["rows"] = [row for row in missing["rows"] if without_self_reference not in row]
     return released
 
 

@@ -5,9 +5,9 @@ SELECT
     name,
     count(*) AS inputs,
     count(error) AS errors,
-    rate(certified) AS certified,
-    rate_low(certified) AS certified_low,
-    rate_high(certified) AS certified_high,
+    rate(among(_has_rate, certified)) AS certified,
+    rate_low(among(_has_rate, certified)) AS certified_low,
+    rate_high(among(_has_rate, certified)) AS certified_high,
     rate(among(error IS NULL, outcome = 'cycle')) AS cycles,
     rate(n_steps > 1) AS changed,
     rate(grew) AS grew,
@@ -22,5 +22,6 @@ SELECT
 FROM (SELECT experiment, input_id, outcome, error, certified, n_steps, grew, final_size, COLUMNS('^final_(precise|rule_precision|table_precision|coverage)$') FROM traces)
 LEFT JOIN (SELECT experiment, input_id, size AS first_size, rule_precision, coverage FROM steps WHERE step = 1) USING (experiment, input_id)
 JOIN experiments USING (experiment)
+JOIN (SELECT experiment, certified IS NOT NULL AS _has_rate FROM _summary) USING (experiment)
 GROUP BY position, name
 ORDER BY position;
