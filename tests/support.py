@@ -2,6 +2,7 @@
 
 import io
 import json
+import signal
 import subprocess
 import sys
 import time
@@ -107,8 +108,12 @@ def command(*arguments):
     """`fpray ...` in this process."""
     out, err = io.StringIO(), io.StringIO()
     argv = ["fpray", *map(str, arguments)]
+    on_ctrl_c = signal.getsignal(signal.SIGINT)
     with patch.object(sys, "argv", argv), redirect_stdout(out), redirect_stderr(err), pytest.raises(SystemExit) as end:
-        main()
+        try:
+            main()
+        finally:
+            signal.signal(signal.SIGINT, on_ctrl_c)
     return SimpleNamespace(code=end.value.code, out=out.getvalue(), err=err.getvalue())
 
 

@@ -1,5 +1,7 @@
 """The commands: parse, call, print. Each imports what it needs, so that `--help` answers at once."""
 
+import os
+import signal
 import sys
 
 from fpray.core.errors import JobError, RunError
@@ -7,10 +9,14 @@ from fpray.core.printable import printable
 
 EXIT_WORK_FAILED = 1
 EXIT_BAD_JOB = 2
+EXIT_INTERRUPTED = 130
 
 
 def main() -> None:
     """Run the command line. fpray's own errors become one message and an exit status."""
+    is_ignored = signal.getsignal(signal.SIGINT) == signal.SIG_IGN  # As it is for a script's background job.
+    if not is_ignored:
+        signal.signal(signal.SIGINT, _end_at_once)
     from fpray.cli.commands import app
 
     try:
@@ -19,3 +25,11 @@ def main() -> None:
         lines = [printable(line) for line in str(error).split("\n")]
         print("fpray:", "\n".join(lines), file=sys.stderr)
         sys.exit(EXIT_BAD_JOB if isinstance(error, JobError) else EXIT_WORK_FAILED)
+
+
+def _end_at_once(number: int, frame: object) -> None:
+    """Ctrl-C while there is nothing to tidy. Work that has something puts it off, through `core/interrupts.py`.
+
+    An exception would not do: an import, a query or a user's code may swallow it, or turn it into another.
+    """
+    os._exit(EXIT_INTERRUPTED)

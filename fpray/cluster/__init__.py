@@ -1,5 +1,6 @@
 """Running units of work on Ray. No other part of fpray imports Ray.
 
-`start` starts or joins a cluster. `scheduler` hands `shards`, which `reader` has read, to the workers of `pools`, and
-reports `events`. When a shard fails, `diagnosis` names the fault, and `retry` decides what follows.
+`start` joins a cluster, or starts one, which `embedded` looks after. `scheduler` hands `shards`, which `reader` has
+read, to the workers of `pools`, and reports `events`. When a shard fails, `diagnosis` names the fault, and `retry`
+decides what follows.
 """

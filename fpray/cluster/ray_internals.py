@@ -3,14 +3,17 @@
 Importing this module imports Ray. `tests/cluster/test_ray_internals.py` fails when Ray moves one of these parts.
 """
 
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 
 from ray._private import ray_constants, worker
 from ray._private.node import Node
 from ray._private.utils import get_num_cpus
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 from ray.exceptions import RayError
+from ray.job_config import JobConfig
 from ray.util.queue import Queue
 
 from fpray.core.swapping import swapped
@@ -42,6 +45,23 @@ def no_api_server() -> AbstractContextManager[None]:
     That server asks cloud metadata addresses who it is, and no setting stops it.
     """
     return swapped(Node, "start_api_server", _do_nothing)
+
+
+def only_the_drivers_import_path() -> AbstractContextManager[None]:
+    """The workers of a job that starts within the block import from the working directory only if the driver does.
+
+    Ray puts it first on their path, so a `torch.py` in a folder from somebody else would run in each of them.
+    """
+    serialize = JobConfig._serialize
+
+    def serialize_without_other_folders(config: JobConfig) -> object:
+        own_path = {Path(entry).resolve() for entry in sys.path}
+        config._py_driver_sys_path = [
+            entry for entry in config._py_driver_sys_path if Path(entry).resolve() in own_path
+        ]
+        return serialize(config)
+
+    return swapped(JobConfig, "_serialize", serialize_without_other_folders)
 
 
 @contextmanager

@@ -20,9 +20,11 @@ from fpray.cluster.pools import ActorPool, TaskPool, TaskRef, WorkerPool
 from fpray.cluster.reader import ReaderActor
 from fpray.cluster.retry import MAX_ATTEMPTS, Blame, Defer, Incident, Retry, RetryPolicy, Stop
 from fpray.cluster.shards import ActiveWork, Shard, ShardQueue
+from fpray.cluster.start import stop_if_dead
 from fpray.cluster.waiting import ResourceWait
 from fpray.cluster.worker import TaskContext
 from fpray.core.errors import RunError
+from fpray.core.interrupts import stop_if_pressed
 from fpray.core.work import Work
 
 SPARE_SHARDS = 2
@@ -86,6 +88,7 @@ class Scheduler:
                     yield from events
                 yield from self._progress_reports()
                 yield None
+                stop_if_pressed()
                 yield from self._check_resources()
                 self._submit_shards()
             # Too few inputs have failed to show that the job is at fault, so they take the blame after all.
@@ -144,8 +147,10 @@ class Scheduler:
         """The first task to end, or none if that takes more than a moment."""
         if not self.running:
             time.sleep(IDLE_SECONDS)
+            stop_if_dead()
             return []
         ended, _ = ray.wait(list(self.running), timeout=TASK_WAIT_SECONDS)
+        stop_if_dead()
         return ended
 
     def _collect(self, task: TaskRef) -> list[Done | Failed]:
@@ -153,6 +158,7 @@ class Scheduler:
         try:
             output = ray.get(task)
         except RayError as error:
+            stop_if_dead()  # Every shard fails then, and no input must take the blame.
             self.pool.finished(task, error)
             return self._handle_failure(shard, error)
         self.pool.finished(task, None)

@@ -3,19 +3,26 @@
 Ray is imported only inside the functions, as it is slow to import and reads some of its settings as it is imported.
 """
 
+import inspect
 import logging
 import os
 import secrets
 import signal
 import sys
+import tempfile
 import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from pathlib import Path
 
 import psutil
 
+from fpray.cluster.embedded import RayProcesses, short_path_to
+from fpray.cluster.sentinel import standing_by
 from fpray.core.errors import JobError, RunError
+from fpray.core.interrupts import stop_if_pressed
 
 WORKER_BYTES = 1500 << 20
 """The memory that a worker needs, apart from a large model."""
@@ -26,6 +33,15 @@ QUIET_ENVIRONMENT = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
 """With these, Ray sends no usage reports, and builds no second environment under `uv run`."""
+HOW_TO_GO_ON = "What was finished is kept: give the same command again."
+USUAL_CAUSE = "The usual cause is a lack of memory, for which fewer --workers help."
+LAST_WORDS = (
+    "fpray: Ray has died, as its raylet or gcs_server ended, and has ended this process; or this process was killed. "
+    f"{USUAL_CAUSE} {HOW_TO_GO_ON}"
+)
+
+_own_processes: ContextVar[RayProcesses | None] = ContextVar("own_processes", default=None)
+"""Those of the embedded Ray, while there is one."""
 
 
 @contextmanager
@@ -50,23 +66,65 @@ def connected(address: str | None, cpus: int | None) -> Iterator[bool]:
 
         from fpray.cluster import ray_internals
 
+        stop_if_pressed()
         if embedded:
             stack.enter_context(_closed_to_the_outside())
+            stack.enter_context(_room_for_sockets())
         # Standard output is for results, and the scheduler deals with the deaths of workers.
         stack.enter_context(ray_internals.deaths_unprinted())
         if threading.current_thread() is threading.main_thread():
             # Ray installs a handler of its own, and leaves it behind.
             stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
-        stack.callback(ray.shutdown)
-        _init(address, cpus)
-        yield embedded
+        if embedded:
+            stack.enter_context(_started(cpus))
+        else:
+            stack.enter_context(standing_by(LAST_WORDS, []))
+            stack.callback(ray.shutdown)
+            _init(address, cpus)
+        stop_if_pressed()
+        try:
+            yield embedded
+        except ray.exceptions.RayError as error:
+            # The scheduler deals with the errors of the work. Any that comes this far is Ray's own.
+            stop_if_dead()
+            raise RunError(f"Ray has failed: {error} {HOW_TO_GO_ON}") from error
+
+
+def stop_if_dead() -> None:
+    """Raise if the embedded Ray has lost a process that it can't do without."""
+    processes = _own_processes.get()
+    if processes and (dead := processes.dead()):
+        raise RunError(
+            f"Ray has died, as its {' and '.join(dead)} ended. {USUAL_CAUSE} "
+            f"Its logs are in {_temporary_folder().resolve() / 'ray'}. {HOW_TO_GO_ON}"
+        )
+
+
+@contextmanager
+def _started(cpus: int | None) -> Iterator[None]:
+    """A Ray of our own, of which no process outlasts the block."""
+    import ray
+
+    processes = RayProcesses(Path(inspect.getfile(ray)).parent)
+    with ExitStack() as ending:  # Its steps run from the last to the first, each whatever became of the others.
+        ending.callback(_own_processes.reset, _own_processes.set(processes))
+        ending.callback(processes.kill)
+        until_shut_down = ending.enter_context(ExitStack())
+        ending.callback(ray.shutdown)
+        ending.callback(processes.note_descendants)
+        with processes.starting():
+            _init(None, cpus)
+        until_shut_down.enter_context(standing_by(LAST_WORDS, processes.known))
+        yield
 
 
 def _init(address: str | None, cpus: int | None) -> None:
     import ray
 
+    from fpray.cluster import ray_internals
+
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), ray_internals.only_the_drivers_import_path():
             if address:
                 ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
             else:
@@ -77,7 +135,7 @@ def _init(address: str | None, cpus: int | None) -> None:
                     logging_level=logging.ERROR,
                     log_to_driver=False,
                 )
-    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+    except (OSError, ValueError, ray.exceptions.AuthenticationError) as error:
         goal = f"reached at {address}" if address else "started"
         raise RunError(f"Ray could not be {goal}: {error}") from error
 
@@ -99,6 +157,22 @@ def _closed_to_the_outside() -> Iterator[None]:
         ray_internals.token_reloaded(),
     ):
         yield
+
+
+@contextmanager
+def _room_for_sockets() -> Iterator[None]:
+    """A Ray that starts within this block can make its sockets, however long the temporary folder's path is."""
+    folder = _temporary_folder()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise RunError(f"Ray can't have {folder} as its temporary folder: {error.strerror}. Set RAY_TMPDIR.") from error
+    with short_path_to(folder) as path, _environment({"RAY_TMPDIR": str(path)}):
+        yield
+
+
+def _temporary_folder() -> Path:
+    return Path(os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()).absolute()
 
 
 @contextmanager

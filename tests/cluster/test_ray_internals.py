@@ -42,6 +42,8 @@ def test_the_part_is_there(name):
         ("ray._private.node:Node.start_head_processes", "self.start_api_server("),
         ("ray._private.services:get_node_ip_address", "ray_constants.ENABLE_RAY_CLUSTER"),
         ("ray._private.worker:listen_error_messages", "print_to_stdstream("),
+        ("ray._private.worker:connect", "job_config._serialize()"),
+        ("ray.job_config:JobConfig._get_proto_job_config", "self._py_driver_sys_path"),
         ("ray.util.queue:Queue.put", "self.actor.put_nowait.remote(item)"),
     ],
 )
