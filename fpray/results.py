@@ -3,6 +3,7 @@
 The report's modules are imported when they are needed, as matplotlib is slow to load.
 """
 
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,8 @@ import pyarrow as pa
 from fpray.analysis.connection import OpenedRun, connect
 from fpray.analysis.queries import query_text
 from fpray.core.work import Record
-from fpray.report.views import Views
+from fpray.report.views import IN_MEMORY, Views
+from fpray.report.writing import replace_file, write_named
 from fpray.store.manifest import Manifest
 from fpray.store.remote import open_folder
 from fpray.store.status import status
@@ -30,8 +32,9 @@ class Results:
     """The views `experiments`, `traces`, `steps` and `controls`, and whatever else the family stores."""
 
     def __init__(self, *runs: OpenedRun) -> None:
+        self._runs = runs
         self.connection = connect(runs)
-        self.title = ", ".join(run.title or "traced in memory" for run in runs)
+        self.title = ", ".join(run.title or IN_MEMORY for run in runs)
 
     def sql(self, query: str | Path, params: Any = None) -> Relation:
         """A DuckDB relation from SQL text, a .sql file, or a name such as `summary`."""
@@ -41,22 +44,23 @@ class Results:
         """One input's traces. They draw themselves in a notebook, and `.save(FILE)` writes them for a paper."""
         from fpray.report.shown import Shown
 
-        return Shown(self._views(), input_id)
+        return Shown(self._views, input_id)
 
     def html(self) -> str:
         """The report, as a page that needs no other file."""
         from fpray.report.page import page
 
-        return page(self._views())
+        return page(self._views)
 
     def figures(self, folder: Location, format: str = "pdf") -> list[Path]:
         """Write the report's charts and galleries as `png`, `svg` or `pdf`."""
         from fpray.report.page import save_all
 
-        return save_all(self._views(), Path(folder), format)
+        return save_all(self._views, Path(folder), format)
 
+    @cached_property
     def _views(self) -> Views:
-        return Views(self.sql, self.title)
+        return Views(self._runs)
 
     def _repr_html_(self) -> str:
         from fpray.report.page import in_notebook
@@ -88,15 +92,15 @@ class Run(Results):
 
     def report(self, file: Location | None = None) -> str:
         """Write the page, by default as `report.html` in the run's folder, and say where."""
-        from fpray.report.page import write
-
         content = self.html().encode()
+        if file:
+            return str(write_named(Path(file), content))
         is_in_object_storage = self.folder.system is not None
-        if file is None and is_in_object_storage:
+        if is_in_object_storage:
             self.folder.write(REPORT, content)
             return f"{self.folder}/{REPORT}"
         # Not through the folder, whose way of writing is for the one driver that may be at work there.
-        return str(write(Path(file or self.folder.path(REPORT)), content))
+        return str(replace_file(Path(self.folder.path(REPORT)), content))
 
     def damaged(self) -> list[str]:
         """The parts whose bytes are not those that were committed. This reads them all."""

@@ -41,5 +41,5 @@ class Drawing(Protocol):
 
 def pixels_of(png: bytes) -> NDArray[np.uint8]:
     """A PNG as an array of (height, width, 3)."""
-    image = Image.open(io.BytesIO(png))
+    image = Image.open(io.BytesIO(png), formats=["PNG"])
     return np.asarray(image.convert("RGB"))

@@ -8,13 +8,14 @@ from pathlib import Path
 
 from markupsafe import Markup
 
-from fpray.core.errors import JobError
 from fpray.core.work import Record
 from fpray.families.pictures import Figure, Listing, Strips
 from fpray.report import examples, headline, overview, sheets
 from fpray.report.examples import Example
+from fpray.report.paths import shortened_within
 from fpray.report.templates import MOST_ROWS, ExperimentDetails, WholeRun, example_html, figure_html, page_html
 from fpray.report.views import Views
+from fpray.report.writing import replace_file, write_named
 
 # With these and the tables, a page stays under 15 MB.
 EXAMPLE_BYTES = 5_000_000
@@ -72,7 +73,7 @@ def _details(experiment: Record) -> ExperimentDetails:
 
 
 def _indented(json_text: str) -> str:
-    return json.dumps(json.loads(json_text), indent=1, ensure_ascii=False)
+    return json.dumps(shortened_within(json.loads(json_text)), indent=1, ensure_ascii=False)
 
 
 def _within(budget: int, pieces: Iterable[Markup]) -> list[Markup]:
@@ -96,30 +97,21 @@ def _without_later_charts(sampled: Iterable[Example]) -> Iterator[Example]:
             yield example._replace(figures=strips)
 
 
-def write(path: Path, content: bytes) -> Path:
-    """Write a file that the user has named, with any folders that lead to it."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
-    except OSError as error:
-        raise JobError(f"{path} can't be written: {error.strerror}.") from error
-    return path
-
-
 def save(figures: Sequence[Figure], path: Path) -> Path:
     """Write the figures as one file, in the format that its extension names."""
     file_format = path.suffix.lower().removeprefix(".")
-    return write(path, sheets.render(figures, file_format))
+    return write_named(path, sheets.render(figures, file_format))
 
 
 def save_all(views: Views, folder: Path, form: str) -> list[Path]:
     """Write each of the page's charts and galleries as a file, without its title: a paper has captions."""
     drawable = [figure for figure in overview.figures(views) if _is_drawable(figure)]
-    paths = []
+    contents = {}
     for number, figure in enumerate(drawable, start=1):
         path = folder / f"{number:02}-{_slug(figure.title)}.{form}"
-        paths.append(save([figure._replace(title="")], path))
-    return paths
+        contents[path] = sheets.render([figure._replace(title="")], form.lower())
+    # All are drawn before any is written, so that a failure to draw leaves no mixture of old and new.
+    return [replace_file(path, content) for path, content in contents.items()]
 
 
 def _is_drawable(figure: Figure) -> bool:

@@ -18,6 +18,7 @@ from support import ROOT, command, demo_net, images, linear, pixels, records
 
 import fpray
 from fpray.families.prototypes.architectures import ARCHITECTURES
+from fpray.results import Traced
 
 NASTY = "</p><script>alert(1)</script> $x^$ '\" \x1b[2J"
 PHONE_WIDTH = 390
@@ -143,10 +144,9 @@ def test_a_black_image_no_certificate_and_only_errors(visit):
     black = visit(fpray.trace(demo_net(), torch.zeros(1, 1, 28, 28), "lrp").html())
     assert "No input is certified; 100% of the recursions end as “empty”" in black.inner_text("h1")
     assert black.locator("article img").count() == 1
-    spoilt = fpray.trace(demo_net(), torch.stack([torch.full((1, 28, 28), 2.0), images(1)[0]]), "lrp")
-    spoilt.connection.execute("CREATE TABLE kept AS FROM traces WHERE error IS NOT NULL")
-    spoilt.connection.register("traces", spoilt.sql("FROM kept").to_arrow_table())
-    spoilt.connection.execute("UPDATE experiments SET inputs = 1, done = 1")
+    run = fpray.trace(demo_net(), torch.stack([torch.full((1, 28, 28), 2.0), images(1)[0]]), "lrp")._runs[0]
+    traces = run.tables["traces"]
+    spoilt = Traced(run.manifest, run.tables | {"traces": traces.filter(traces["error"].is_valid())})
     assert "Every input is an error" in visit(spoilt.html()).inner_text("h1")
 
 
