@@ -1,5 +1,6 @@
 """Apply an explainer to its own output until nothing changes, and see whether the decision survives."""
 
+import random
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -28,5 +29,8 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     # Lazy, so that `fpray --help` and a worker that needs one family import only what they use.
     if name in __all__:
-        return getattr(import_module("fpray.api"), name)
+        stream = random.getstate()  # A library draws from it as it is imported, perhaps after the caller has seeded it.
+        api = import_module("fpray.api")
+        random.setstate(stream)
+        return getattr(api, name)
     raise AttributeError(f"module 'fpray' has no attribute {name!r}")
