@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from fpray.core import interrupts
 from fpray.core.errors import JobError
 from fpray.core.work import Record
 from fpray.core.workspace import Workspace
@@ -17,12 +18,14 @@ from fpray.job.stored import replanned
 from fpray.results import Location, Run, Traced
 from fpray.runner import run as running
 from fpray.runner import train as training
+from fpray.runner import trust
 from fpray.runner import verify as verifying
 from fpray.runner.here import trace_here, try_here
 from fpray.runner.options import Options
 from fpray.runner.resume import run_folder
 from fpray.store.manifest import Manifest
 from fpray.store.remote import open_folder
+from fpray.store.views import refuse_other_files
 
 if TYPE_CHECKING:
     import torch
@@ -66,7 +69,10 @@ def audit(
 
 def _run(job: JobFile, out: Location, options: Options) -> Run:
     folder = run_folder(out)
-    running.run(plan_run(job), folder, options)
+    experiments = plan_run(job)
+    trust.remember(experiments)
+    with interrupts.deferred():
+        running.run(experiments, folder, options)
     return Run(out)
 
 
@@ -84,7 +90,9 @@ def train(
     options = Options(workers=workers, address=address, overwrite=overwrite, quiet=quiet)
     job_file = load(job, set, training=True)
     folder = open_folder(out)
-    return training.train(plan_training(job_file), folder, options)
+    experiments = plan_training(job_file)
+    with interrupts.deferred():
+        return training.train(experiments, folder, options)
 
 
 def open(run: Location, *others: Location) -> Run:
@@ -137,6 +145,7 @@ def verify(
     sample: int | None = 200,
     job: JobLike | None = None,
     set: Overrides = None,
+    trust_code: bool = False,
     workers: int | None = None,
     address: str | None = None,
     quiet: bool = False,
@@ -144,6 +153,7 @@ def verify(
     """Replay a seeded sample of each experiment's inputs, or with None all, against what the run has stored.
 
     The run remembers its job. If the data or the model has moved, give the `job` and its `set` again.
+    If that job has code, and was not run here, give the `job`, or allow its code with `trust_code`.
     """
     if sample is not None and sample < 1:
         raise JobError("--sample: give 1 or more.")
@@ -152,8 +162,12 @@ def verify(
     options = Options(workers=workers, address=address, quiet=quiet)
     folder = open_folder(run)
     manifest = Manifest.need(folder)
+    refuse_other_files(folder, manifest)
+    if job is None and not trust_code:
+        trust.refuse_foreign_code(folder, manifest)
     experiments = replanned(manifest, None if job is None else load(job, set))
-    return verifying.verify(experiments, folder, manifest, sample, options)
+    with interrupts.deferred():
+        return verifying.verify(experiments, folder, manifest, sample, options)
 
 
 def trace(
@@ -174,7 +188,7 @@ def trace(
     `explainer` is a name or a job's `explainer` block. `settings` are a job's other keys, such as
     `seed` and `max_steps`; nested ones go in `set`. `background` is like `inputs`, and stands for `data.background`.
     `truth` has a mask, a list of words or a list of columns for each input, or is a job's `verdict.truth` block.
-    The caller's model is left as it is.
+    The caller's model, torch's settings and the global random states are left as they are.
     """
     if isinstance(truth, Mapping):
         set, truth = {**(set or {}), "verdict.truth": truth}, None
@@ -184,6 +198,10 @@ def trace(
     assert isinstance(job, RecursionJob)
     if truth is not None and not family(job.kind).takes_truth:
         raise JobError(f"truth: the explanations of a `{job.kind}` job are not held against one. Leave it out.")
-    plan = family(job.kind).plan_objects(job, model, inputs, labels, **held)
-    manifest, tables = trace_here(with_stages(job, Experiment(plan), Workspace(held_truth=truth)), device)
+
+    from fpray.models.device import borrowed_process
+
+    with borrowed_process():
+        plan = family(job.kind).plan_objects(job, model, inputs, labels, **held)
+        manifest, tables = trace_here(with_stages(job, Experiment(plan), Workspace(held_truth=truth)), device)
     return Traced(manifest, tables)

@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from functools import partial
 from importlib.resources import files
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -172,13 +173,22 @@ def verify(
     everything: Annotated[bool, Option("--all", help="Replay every input.")] = False,
     job: Annotated[str | None, Option("--job", metavar="JOB", help="The run's job, if its files have moved.")] = None,
     set: SetOption = None,
+    trust_code: Annotated[bool, Option("--trust-code", help="Run the code of a job that was run elsewhere.")] = False,
     workers: WorkersOption = None,
     address: AddressOption = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Replay stored traces from the data, and name each certificate that fails."""
+    from fpray.runner.trust import ForeignCodeError
+
     most = None if everything else sample
-    verified = fpray.verify(run, sample=most, job=job, set=_overrides(set), workers=workers, address=address)
+    replay = partial(fpray.verify, run, sample=most, job=job, set=_overrides(set), workers=workers, address=address)
+    try:
+        verified = replay(trust_code=trust_code)
+    except ForeignCodeError as refusal:
+        if not _user_allows(refusal.finding):
+            raise
+        verified = replay(trust_code=True)
     write_records(verified.failures or verified.checked, form)
     if verified.unreplayed:
         print("The tables of later stages, such as an audit's, were checksummed, and not replayed.", file=sys.stderr)
@@ -202,6 +212,14 @@ def train(
     """Train a model, or a sweep of them, into a model folder."""
     cards = fpray.train(job, out, set=_overrides(set), workers=workers, address=address, overwrite=overwrite)
     write_records([{"model": folder} | card["measured"] for folder, card in cards.items()], form)
+
+
+def _user_allows(finding: str) -> bool:
+    """Ask whether to run this code, if somebody is there to answer."""
+    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        return False
+    print(f"{finding}\nRun it? [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def _overrides(assignments: list[str] | None) -> dict[str, Any]:

@@ -61,7 +61,7 @@ def test_it_verifies_from_its_stored_settings_and_from_its_job(ray_cluster, tmp_
         entry["facts"]["job_folder"] = str(copy / "jobs")
     (folder / "run.json").write_text(json.dumps(manifest))
 
-    options = {"job": JOB, "set": AS_RELEASED} if job_given else {}
+    options = {"job": JOB, "set": AS_RELEASED} if job_given else {"trust_code": True}
     verified = fpray.verify(folder, quiet=True, **options)
     assert verified.passed and [row["traces"] for row in verified.checked] == [39, 4]
 
