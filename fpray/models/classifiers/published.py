@@ -1,11 +1,10 @@
 """Published image classifiers, with their own preprocessing and class names: timm's, transformers', torchvision's."""
 
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -17,6 +16,7 @@ from fpray.core.errors import JobError, describe
 from fpray.inputs.image.decoding import Shape
 from fpray.inputs.image.medium import ImageMedium
 from fpray.inputs.image.settings import Normalize
+from fpray.models.classifiers import digests
 from fpray.models.classifiers.classifier import Classifier
 from fpray.models.classifiers.images import adopt_images
 from fpray.models.classifiers.settings import ImageModel
@@ -54,7 +54,6 @@ class Logits(nn.Module):
 def from_timm(folder: Path, settings: ImageModel) -> Classifier:
     """Adopt the model in a folder as timm publishes one."""
     import timm
-    from timm.data import create_transform, resolve_model_data_config
 
     if not (folder / "model.safetensors").is_file():
         raise JobError(f"model.source: {settings.source} has no model.safetensors, and fpray never unpickles.")
@@ -62,45 +61,66 @@ def from_timm(folder: Path, settings: ImageModel) -> Classifier:
         net = timm.create_model(f"local-dir:{folder}", pretrained=True)
     except (RuntimeError, KeyError) as error:
         raise JobError(f"model.source: timm can't build {settings.source}: {describe(error)}") from error
+    return from_timm_model(net, settings)
+
+
+def from_timm_model(net: Any, settings: ImageModel, code: str = "") -> Classifier:
+    """Adopt a model that timm has built. Its preprocessing is an attribute of its own, and so is hashed with it."""
+    from timm.data import create_transform, resolve_model_data_config
+
     if not net.num_classes:
         raise JobError(f"model.source: {settings.source} has no head, so it gives features and not classes.")
+    transform = create_transform(**resolve_model_data_config(net))
+    return _adopt(net, transform, timm_normalize(net), timm_classes(net), settings, code)
+
+
+def timm_normalize(net: nn.Module) -> Normalize:
+    """The last step of a timm model's preprocessing."""
+    from timm.data import resolve_model_data_config
 
     preprocessing = resolve_model_data_config(net)
-    normalize = _normalize(preprocessing["mean"], preprocessing["std"])
-    return _adopt(net, create_transform(**preprocessing), normalize, _timm_classes(net, folder), settings)
+    return _normalize(preprocessing["mean"], preprocessing["std"])
 
 
 def from_torchvision(net: nn.Module, weights: "WeightsEnum", settings: ImageModel, code: str) -> Classifier:
     """Adopt a model of torchvision, with the preprocessing and the classes that its `weights` name."""
     transform = weights.transforms()
     normalize = _normalize(transform.mean, transform.std)
-    return _adopt(net, transform, normalize, weights.meta["categories"], settings, code)
+    return _adopt(
+        net, transform, normalize, weights.meta["categories"], settings, code + digests.of_transform(transform)
+    )
 
 
 def from_transformers(
-    net: nn.Module, processor: "BaseImageProcessor", classes: tuple[str, ...] | None, settings: ImageModel
+    net: nn.Module,
+    processor: "BaseImageProcessor",
+    classes: tuple[str, ...] | None,
+    settings: ImageModel,
+    code: str = "",
 ) -> Classifier:
     """Adopt an image classifier of transformers."""
     if getattr(processor, "do_normalize", False):
         normalize = _normalize(processor.image_mean, processor.image_std)  # type: ignore[attr-defined]
     else:
         normalize = _normalize(mean=0.0, std=1.0)
-    return _adopt(Logits(net), partial(_pixel_values, processor), normalize, classes, settings)
+    digests.forget_folder(net)
+    code += digests.of_processor(processor)
+    return _adopt(Logits(net), partial(_pixel_values, processor), normalize, classes, settings, code)
 
 
-def _timm_classes(net: nn.Module, folder: Path) -> Sequence[str] | None:
+def timm_classes(net: Any) -> tuple[str, ...] | None:
+    """The names of a timm model's classes, by the `label_names` or the `tag` that it was published with."""
     from timm.data import ImageNetInfo, infer_imagenet_subset
 
-    config = json.loads((folder / "config.json").read_bytes())
-    if names := config.get("label_names"):
-        return names
+    names = net.pretrained_cfg.get("label_names")
+    if names and len(names) == net.num_classes:
+        return tuple(names)
     # timm itself goes by the number of classes. A model tuned for 1,000 others must not get ImageNet's names,
     # so its tag must mention ImageNet too, as `a1_in1k` does.
-    tag = str(config.get("pretrained_cfg", {}).get("tag"))
-    if "in" not in tag:
+    if "in" not in str(net.pretrained_cfg.get("tag")):
         return None
     subset = infer_imagenet_subset(net)
-    return ImageNetInfo(subset).label_descriptions(detailed=False) if subset else None
+    return tuple(ImageNetInfo(subset).label_descriptions(detailed=False)) if subset else None
 
 
 def _pixel_values(processor: "BaseImageProcessor", picture: Image.Image) -> Tensor:
@@ -129,7 +149,7 @@ def _adopt(
     if not settings.classes:
         settings = replace(settings, classes=tuple(classes) if classes else None)
     model = adopt_images(net, medium, settings, code + _transform_digest(transform, medium))
-    return replace(model, aliases=_wordnet_ids(model.classes))
+    return replace(model, aliases=wordnet_ids(model.classes))
 
 
 def _noise() -> NDArray[np.uint8]:
@@ -149,7 +169,7 @@ def _output_shape(transform: Transform) -> Shape:
 
 
 def _transform_digest(transform: Transform, medium: ImageMedium) -> str:
-    """The preprocessing decides results as the weights do. The mean brightness that it gives noise stands for it."""
+    """The mean brightness that it gives noise. That shows some changes of a library's code, which no setting does."""
     pixels = medium.pixels(transform(Image.fromarray(_noise())))
     brightness = (pixels * WHITE_IN_8_BITS).round().double().mean()
     return str(int(brightness * TENTHS))
@@ -162,7 +182,7 @@ def _unnormalized(transform: Transform, medium: ImageMedium, picture: Image.Imag
     return (levels / WHITE_IN_16_BITS).float()
 
 
-def _wordnet_ids(classes: tuple[str, ...] | None) -> dict[str, int]:
+def wordnet_ids(classes: tuple[str, ...] | None) -> dict[str, int]:
     """If the classes are ImageNet's, their numbers by the names of its folders, such as n02123045."""
     from timm.data import ImageNetInfo
 
