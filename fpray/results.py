@@ -15,6 +15,7 @@ from fpray.analysis.queries import query_text
 from fpray.core.work import Record
 from fpray.report.views import IN_MEMORY, Views
 from fpray.report.writing import replace_file, write_named
+from fpray.store.folder import REPORT
 from fpray.store.manifest import Manifest
 from fpray.store.remote import open_folder
 from fpray.store.status import status
@@ -23,7 +24,6 @@ from fpray.store.views import Relation
 if TYPE_CHECKING:
     from fpray.report.shown import Shown
 
-REPORT = "report.html"
 NOTEBOOK_HEIGHT = 800
 Location = str | PathLike[str]
 

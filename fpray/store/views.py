@@ -11,7 +11,7 @@ import pyarrow.dataset as ds
 from fpray.core.errors import RunError
 from fpray.store.folder import Folder
 from fpray.store.manifest import MANIFEST, Manifest
-from fpray.store.writer import PART_NAME
+from fpray.store.parts import PART_NAME
 
 Connection = duckdb.DuckDBPyConnection
 Relation = duckdb.DuckDBPyRelation
