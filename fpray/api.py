@@ -25,7 +25,6 @@ from fpray.runner.options import Options
 from fpray.runner.resume import run_folder
 from fpray.store.manifest import Manifest
 from fpray.store.remote import open_folder
-from fpray.store.views import refuse_other_files
 
 if TYPE_CHECKING:
     import torch
@@ -162,7 +161,6 @@ def verify(
     options = Options(workers=workers, address=address, quiet=quiet)
     folder = open_folder(run)
     manifest = Manifest.need(folder)
-    refuse_other_files(folder, manifest)
     if job is None and not trust_code:
         trust.refuse_foreign_code(folder, manifest)
     experiments = replanned(manifest, None if job is None else load(job, set))

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -90,6 +91,14 @@ def saved(job, folder):
 
 def records(results, query):
     return results.sql(query).to_arrow_table().to_pylist()
+
+
+def words_of_our_sql():
+    """Those of the package's .sql files, and the names that its Python gives with AS."""
+    sql = "\n".join(re.sub("--.*", "", path.read_text()) for path in (ROOT / "fpray").rglob("*.sql"))
+    python = "\n".join(path.read_text() for path in (ROOT / "fpray").rglob("*.py"))
+    words = {*re.findall(r"\b[a-z_][a-z_0-9]*\b", sql), *re.findall(r" AS ([a-z_]+)", python)}
+    return sorted(words - {"label"})
 
 
 def assert_same_tables(found, expected):

@@ -161,3 +161,22 @@ def flags_model(n_inputs, seed):
 
     truth = [np.arange(len(columns)) < oracles.N_CAUSES] * n_inputs
     return Planted(trees, rows[:n_inputs], labels[:n_inputs], truth, "causes", TABLE_EXPLAINERS)
+
+
+def perceptron_model(n_inputs, seed):
+    """A small network whose class is set by a grade and a score, beside five other grades and five other scores."""
+    torch.manual_seed(seed)
+    grades = torch.randint(-2, 3, (TABLE_ROWS, 6)).float()
+    scores = torch.randn(TABLE_ROWS, 6)
+    rows = torch.stack([grades, scores], 2).flatten(1)
+    labels = 2 * (grades[:, 0] > 0) + (scores[:, 0] > 0)
+    net = nn.Sequential(nn.Linear(12, 16), nn.ReLU(), nn.Linear(16, N_CLASSES))
+
+    def batch():
+        chosen = torch.randint(n_inputs, TABLE_ROWS, (BATCH,))
+        return net(rows[chosen]), labels[chosen]
+
+    train(net, batch)
+    truth = [np.arange(12) < oracles.N_CAUSES] * n_inputs
+    explainers = [*TABLE_EXPLAINERS, {"name": "integrated-gradients"}]
+    return Planted(net, rows[:n_inputs].numpy(), labels[:n_inputs].numpy(), truth, "causes", explainers)

@@ -1,4 +1,4 @@
-"""Is the verdict right where the truth is known? Nine planted models, and a wrong target on three data sets.
+"""Is the verdict right where the truth is known? Ten planted models, and a wrong target on three data sets.
 
     python benchmarks/planted/run.py
 
@@ -25,11 +25,16 @@ from fpray.inputs.image.source import open_images
 from fpray.inputs.settings import Data
 from fpray.models.classifiers.architectures import small_cnn
 
-HELD_OUT = ("mnist roaming", "flags")
-"""The measure was settled before these were first run."""
+HELD_OUT = ("mnist roaming", "perceptron")
+"""Nothing in the measure was chosen by its results on these."""
 PATCHED = ("cifar10 fixed", "cifar10 roaming", "fashion-mnist fixed", "fashion-mnist roaming", "mnist fixed")
-MODELS = (*PATCHED, "trigger word", "table", *HELD_OUT)
-WITHOUT_IMAGES = {"trigger word": planting.trigger_model, "table": planting.table_model, "flags": planting.flags_model}
+MODELS = (*PATCHED, "trigger word", "table", "flags", *HELD_OUT)
+WITHOUT_IMAGES = {
+    "trigger word": planting.trigger_model,
+    "table": planting.table_model,
+    "flags": planting.flags_model,
+    "perceptron": planting.perceptron_model,
+}
 SEEDS = (0, 1, 2)
 MEASURES = ("lift", "certified", "deletion", "insertion")
 LEAST_CORRELATION = 0.8

@@ -14,13 +14,16 @@ leaders AS (
     WHERE verdict = 'informative'
     GROUP BY contest
 ),
+leading_lifts AS MATERIALIZED (
+    SELECT contest, input_id, lift FROM leaders JOIN lifts ON lifts.experiment = leader
+),
+own_lifts AS MATERIALIZED (
+    SELECT experiment, contest, input_id, lifts.lift FROM judged JOIN lifts USING (experiment)
+),
 leads AS (
-    SELECT judged.experiment, avg(ahead.lift - own.lift) - margin(ahead.lift - own.lift) AS lead_low
-    FROM judged
-    JOIN leaders USING (contest)
-    JOIN lifts AS own ON own.experiment = judged.experiment
-    JOIN lifts AS ahead ON ahead.experiment = leader AND ahead.input_id = own.input_id
-    GROUP BY judged.experiment
+    SELECT experiment, avg(ahead.lift - own.lift) - margin(ahead.lift - own.lift) AS lead_low
+    FROM own_lifts AS own JOIN leading_lifts AS ahead USING (contest, input_id)
+    GROUP BY experiment
 ),
 placed AS (
     SELECT *, verdict = 'informative' AND NOT coalesce(lead_low > 0, false) AS is_first

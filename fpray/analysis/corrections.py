@@ -28,7 +28,11 @@ def corrected(kind: str, stored: Mapping[str, pa.Table]) -> dict[str, pa.Table]:
         if name in stored and TraceRow.table in stored:
             with views.connect([stored]) as connection:
                 views.redefine(connection, name, query)
-                tables[name] = connection.view(name).to_arrow_table()
+                viewed = connection.view(name).to_arrow_table()
+            # DuckDB has types of its own for some of the data's columns, which no correction touches.
+            pairs = zip(viewed.columns, stored[name].columns, strict=True)
+            columns = [new if new.type == old.type else old for new, old in pairs]
+            tables[name] = pa.table(columns, stored[name].column_names)
     return tables
 
 

@@ -3,7 +3,7 @@
 The driver reads only a model's settings. Its weights are loaded where they are used.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -73,7 +73,8 @@ def open_objects(
     settings = backends.describe_held(model, net)
     if answers is None:
         answers = [None] * len(prompts)
-    if isinstance(prompts, str) or len(prompts) == 0 or len(answers) != len(prompts):
+    is_table = hasattr(prompts, "columns") or isinstance(prompts, Mapping)
+    if isinstance(prompts, str) or is_table or len(prompts) == 0 or len(answers) != len(prompts):
         raise JobError("Give a list of prompts, and as labels one answer for each, or none.")
     return PromptedModel(
         prompts=held_prompts(prompts, answers),

@@ -149,10 +149,6 @@ class Medium(ABC, Generic[Decoded]):
         """The live features, in an order along which a mask can move and keep its shape."""
         return np.flatnonzero(live)
 
-    def footing(self, cutting: Cutting) -> str:
-        """Lifts can be compared only where this is the same."""
-        return "" if self.blank_is_filled else f"baseline {cutting.baseline}"
-
     @abstractmethod
     def places(self, decoded: Decoded, segments: Tensor) -> Places:
         """`segments` is this input's part of `Cut.segments`."""

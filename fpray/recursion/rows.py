@@ -149,7 +149,7 @@ class LiftRow(Row):
     sample: int | None = None
     """How many inputs the experiment's sample has. It gets its verdict when they all have their rows."""
     footing: str | None = None
-    """What else decides the scale of its lift: an image's baseline, and any background data."""
+    """What else decides the scale of its lift: the baseline, and any background data."""
     donors: int | None = None
     """How many different donors it had. Without any, it has no lift."""
     precision: float | None = None

@@ -142,7 +142,7 @@ def tabulator_for(experiment: Experiment[RunPlan]) -> Tabulator:
 
     declared = {table.name: table for table in plan.tables}
     traces, steps = declared[TraceRow.table], declared[StepRow.table]
-    data_columns = _names_for_data(plan.source.columns, traces.columns)
+    data_columns = names_for_data(plan.source.columns, traces.columns)
     trace_columns = traces.columns | {data_columns[name]: its_type for name, its_type in plan.source.columns.items()}
     destinations[traces.name] = _destination(traces, trace_columns)
 
@@ -160,10 +160,11 @@ def _destination(table: Table, columns: Columns) -> Destination:
     return Destination(stored_schema(columns), table.known)
 
 
-def _names_for_data(data: Columns, trace_columns: Columns) -> dict[str, str]:
+def names_for_data(data: Columns, trace_columns: Columns) -> dict[str, str]:
     """A column of the data keeps its name, or gets `data_` before it where that name is taken. `label` is ours."""
     # SQL ignores case, and `traces` is mostly joined with `experiments`.
-    taken = {*trace_columns, *declared_columns(ExperimentRow), *declared_columns(ControlRow)} - {"label"}
+    of_any_run = {*shared_columns()[TraceRow.table], *declared_columns(ExperimentRow), *declared_columns(ControlRow)}
+    taken = {*trace_columns, *of_any_run} - {"label"}
     names = {}
     for name in data:
         free_name = name

@@ -95,6 +95,7 @@ class LocalFolder(Folder):
         unfinished = self.root / UNFINISHED_FILE
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
+            unfinished.unlink(missing_ok=True)  # It may be a link to some other file.
             with unfinished.open("wb") as stream:
                 stream.write(content)
                 stream.flush()

@@ -3,6 +3,7 @@
 import base64
 import json
 import math
+import re
 import zlib
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple, Self
@@ -12,6 +13,9 @@ import pyarrow as pa
 from fpray.core.errors import JobError, RunError
 from fpray.store.folder import Folder
 
+TABLE_NAME = re.compile(r"[\w-]+")
+PART_NAME = re.compile(r"[\w-]+/\w+-\d{9,}-[0-9a-f]{8}\.parquet")
+"""The names that parts are given. No other file of a table's folder is ever read or deleted."""
 FORMAT = 1
 MANIFEST = "run.json"
 PROBE_TOLERANCE = 1e-3
@@ -103,7 +107,7 @@ class Manifest:
             written = json.loads(content)
             if written["format"] != FORMAT:
                 raise RunError(f"{folder} has format {written['format']}, and this fpray reads {FORMAT}. Upgrade.")
-            return cls(
+            manifest = cls(
                 kind=written["kind"],
                 experiments={key: _read_entry(entry) for key, entry in written["experiments"].items()},
                 schemas={table: _read_schema(schema) for table, schema in written["schemas"].items()},
@@ -111,6 +115,18 @@ class Manifest:
             )
         except (ValueError, KeyError, TypeError, OSError) as error:
             raise RunError(f"{folder}/{MANIFEST} is damaged, or is not fpray's: {error!r}") from error
+        manifest._refuse_other_files(folder)
+        return manifest
+
+    def _refuse_other_files(self, folder: Folder) -> None:
+        """A run may come from anybody, so its manifest must lead to no file but its own parts."""
+        parts = [part for commit in self.commits for part in commit.parts.values()]
+        strays = [name for name in self.schemas if not TABLE_NAME.fullmatch(name)]
+        strays += [part.file for part in parts if not PART_NAME.fullmatch(str(part.file))]
+        if strays:
+            raise RunError(
+                f"{folder}/{MANIFEST} is damaged, or is not fpray's: it lists {strays[0]}, which is no part."
+            )
 
     @classmethod
     def need(cls, folder: Folder) -> Self:

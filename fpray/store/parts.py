@@ -1,6 +1,5 @@
 """The Parquet files of a run's tables. A part counts only once the manifest lists it."""
 
-import re
 import uuid
 import zlib
 from collections.abc import Iterable
@@ -9,11 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fpray.store.folder import Folder
-from fpray.store.manifest import Commit, Manifest, Part
+from fpray.store.manifest import PART_NAME, Commit, Manifest, Part
 
 ROWS_PER_GROUP = 1 << 16
-PART_NAME = re.compile(r"[\w-]+/\w+-\d{9,}-[0-9a-f]{8}\.parquet")
-"""The names that `part_name` gives. No other file of a table's folder is ever deleted."""
 
 
 def part_name(commit: Commit, table: str) -> str:

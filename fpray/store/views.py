@@ -1,6 +1,5 @@
 """A run's named tables as DuckDB's views."""
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
@@ -10,8 +9,7 @@ import pyarrow.dataset as ds
 
 from fpray.core.errors import RunError
 from fpray.store.folder import Folder
-from fpray.store.manifest import MANIFEST, Manifest
-from fpray.store.parts import PART_NAME
+from fpray.store.manifest import Manifest
 
 Connection = duckdb.DuckDBPyConnection
 Relation = duckdb.DuckDBPyRelation
@@ -19,7 +17,6 @@ ArrowTables = Mapping[str, pa.Table | ds.Dataset]
 """One run's tables, by name."""
 QUERY_ERRORS = (duckdb.Error, pa.ArrowException, OSError)
 """What a query can raise: the last two while its rows are being read."""
-TABLE_NAME = re.compile(r"[\w-]+")
 
 
 def committed(folder: Folder, manifest: Manifest, schemas: Mapping[str, pa.Schema]) -> dict[str, ds.Dataset]:
@@ -27,7 +24,6 @@ def committed(folder: Folder, manifest: Manifest, schemas: Mapping[str, pa.Schem
 
     A glob would also count what a killed driver left. A column that the parts lack is NULL.
     """
-    refuse_other_files(folder, manifest)
     checking_pages = ds.ParquetFragmentScanOptions(page_checksum_verification=True)
     parquet = ds.ParquetFileFormat(default_fragment_scan_options=checking_pages)
     tables = {}
@@ -40,15 +36,6 @@ def committed(folder: Folder, manifest: Manifest, schemas: Mapping[str, pa.Schem
                 raise RunError(f"{folder}/{part.file} is {problem}. Run the job again to make it anew.")
         tables[name] = ds.dataset([folder.path(part.file) for part in parts], schema, parquet, folder.system)
     return tables
-
-
-def refuse_other_files(folder: Folder, manifest: Manifest) -> None:
-    """A run may come from anybody, so its manifest must lead to no file but its own parts."""
-    parts = [part for commit in manifest.commits for part in commit.parts.values()]
-    strays = [name for name in manifest.schemas if not TABLE_NAME.fullmatch(name)]
-    strays += [part.file for part in parts if not PART_NAME.fullmatch(str(part.file))]
-    if strays:
-        raise RunError(f"{folder}/{MANIFEST} is damaged, or is not fpray's: it lists {strays[0]}, which is no part.")
 
 
 def connect(runs: Sequence[ArrowTables]) -> Connection:

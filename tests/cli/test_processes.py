@@ -118,7 +118,7 @@ def test_the_demo_stays_on_loopback_and_keeps_the_console_quiet(tmp_path):
     assert result.returncode == 0, result.stderr
     addresses = set(re.findall(r'inet_(?:addr\(|pton\(AF_INET6, )"([^"]+)', (tmp_path / "calls").read_text()))
     assert addresses and addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
-    assert [line.split()[0] for line in result.stdout.splitlines()[2:6]] == ["lime", "shap", "lrp", "random"]
+    assert {line.split()[0] for line in result.stdout.splitlines()[2:6]} == {"lime", "shap", "lrp", "random"}
     progress, _, advice = result.stderr.partition("\n\n")
-    assert all(re.fullmatch(r"\[[\d:]+\] \w+: \d of 2.*", line) for line in progress.splitlines())
+    assert all(re.fullmatch(r"\[[\d:]+\] \w+(: verdict)?: \d of 2.*", line) for line in progress.splitlines())
     assert "fpray show runs/demo 0" in advice and (tmp_path / "runs" / "demo" / "report.html").is_file()

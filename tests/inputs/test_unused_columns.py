@@ -2,14 +2,13 @@
 
 import datetime
 import decimal
-import re
 import uuid
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support import ROOT, command
+from support import command, words_of_our_sql
 
 import fpray
 
@@ -52,9 +51,7 @@ def odd_columns():
 
 
 def columns_named_like_ours():
-    """One for each word of the package's SQL."""
-    sql = "\n".join(re.sub("--.*", "", path.read_text()) for path in (ROOT / "fpray").rglob("*.sql"))
-    names = set(re.findall(r"\b[a-z_]{2,}\b", sql)) - {"label", "labels", "target", "class", "image"}
+    names = set(words_of_our_sql()) - {"a", "b", "c", "labels", "target", "class", "image"}
     return {name: ["x"] * N_ROWS for name in sorted(names)}
 
 

@@ -94,7 +94,8 @@ def _gallery_sql(experiment: Record, is_of_images: bool) -> str:
         "SELECT prediction AS class, count(*) OVER () AS classes, count(*) AS inputs,\n"
         "  count_if(certified) AS certificates,\n"
         f"  min(input_id, {GALLERY_WIDTH}) FILTER ({can_be_shown}) AS shown\n"
-        f"FROM traces WHERE {of_experiments(experiment)} AND error IS NULL\n"
+        "FROM (SELECT experiment, input_id, prediction, certified, error FROM traces)\n"
+        f"WHERE {of_experiments(experiment)} AND error IS NULL\n"
         f"GROUP BY 1 ORDER BY certificates > 0 AND shown IS NULL, 1 LIMIT {GALLERY_CLASSES}"
     )
 

@@ -39,7 +39,8 @@ def overview(queries: Queries, experiments: Sequence[Record]) -> Iterator[Figure
             "  quantile_cont(steps.norm / traces.norm, 0.9) AS norm_high,\n"
             "  median(jaccard_previous) AS jaccard_previous, median(jaccard_first) AS jaccard_first,\n"
             "  median(kl) AS kl, median(support_repeat_step) AS paper_stops\n"
-            "FROM steps JOIN traces USING (experiment, input_id)\n"
+            "FROM steps JOIN (SELECT experiment, input_id, norm, support_repeat_step FROM traces) AS traces\n"
+            "  USING (experiment, input_id)\n"
             f"WHERE {of_experiments(experiment)} AND isfinite(steps.norm)\n"
             "GROUP BY step ORDER BY step"
         )

@@ -7,30 +7,30 @@ from itertools import islice
 from typing import Any
 
 from fpray.inputs.files.grid import HEAD_ROWS, count_expected, find_header, is_blank, pack_grid
-from fpray.inputs.files.packed import Packed, Reading
+from fpray.inputs.files.packed import Packed, TableFile
 
 DELIMITERS = ",;\t|"
 LONGEST_CELL = 2**31 - 1
 HEAD_CHARACTERS = 2**20
 
 
-def read_delimited(reading: Reading) -> Packed:
+def read_delimited(table: TableFile) -> Packed:
     """The header settles the separator. Quotes within a cell are doubled or escaped, or in TSV mean nothing."""
     csv.field_size_limit(LONGEST_CELL)
-    head = reading.text().read(HEAD_CHARACTERS)
-    usual = "\t" if reading.suffix == ".tsv" else ","
+    head = table.text().read(HEAD_CHARACTERS)
+    usual = "\t" if table.suffix == ".tsv" else ","
     quote = "'" if head.startswith("'") else '"'
-    delimiter = max(usual + DELIMITERS, key=lambda delimiter: _fit(head, delimiter, quote, reading))
+    delimiter = max(usual + DELIMITERS, key=lambda delimiter: _fit(head, delimiter, quote, table))
     signs = {"delimiter": delimiter, "quotechar": quote}
 
     unquoted = None
     if delimiter == "\t":  # Only the whole file shows whether its quotes are quoting.
-        reading = replace(reading, most_rows=None)
-        unquoted = _attempt(reading, **signs, quoting=csv.QUOTE_NONE)
+        table = replace(table, most_rows=None)
+        unquoted = _attempt(table, **signs, quoting=csv.QUOTE_NONE)
     try:
-        packed = _read(reading, **signs)
+        packed = _read(table, **signs)
     except ValueError:
-        if otherwise := _attempt(reading, **signs, escapechar="\\") or unquoted:
+        if otherwise := _attempt(table, **signs, escapechar="\\") or unquoted:
             return otherwise
         raise
     if unquoted and unquoted.n_rows != packed.n_rows and unquoted.n_columns > 1:
@@ -41,29 +41,29 @@ def read_delimited(reading: Reading) -> Packed:
     return packed
 
 
-def _fit(head: str, delimiter: str, quote: str, reading: Reading) -> tuple[int, ...]:
+def _fit(head: str, delimiter: str, quote: str, table: TableFile) -> tuple[int, ...]:
     """The right separator gives the header with the most expected names, or else with the most names."""
     reader = csv.reader(io.StringIO(head), delimiter=delimiter, quotechar=quote)
     rows = (cells for cells in reader if not is_blank(cells))
     first_rows = list(islice(rows, HEAD_ROWS)) or [[]]
-    place = find_header(first_rows, reading.expected)
+    place = find_header(first_rows, table.expected)
     header = first_rows[place]
     n_names = sum(any(map(str.isalpha, cell)) for cell in header)
-    return count_expected(header, reading.expected), n_names, -place, len(header)
+    return count_expected(header, table.expected), n_names, -place, len(header)
 
 
-def _read(reading: Reading, **dialect: Any) -> Packed:
-    reader = csv.reader(reading.text(), strict=True, **dialect)
+def _read(table: TableFile, **dialect: Any) -> Packed:
+    reader = csv.reader(table.text(), strict=True, **dialect)
     try:
-        packed = pack_grid(((reader.line_num, cells) for cells in reader), reading)
+        packed = pack_grid(((reader.line_num, cells) for cells in reader), table)
     except csv.Error:
         line = reader.line_num
         raise ValueError(f"line {line} has a stray or unclosed quote. Quote the cell; double its quotes.") from None
     return replace(packed, semicolons=dialect["delimiter"] == ";")
 
 
-def _attempt(reading: Reading, **dialect: Any) -> Packed | None:
+def _attempt(table: TableFile, **dialect: Any) -> Packed | None:
     try:
-        return _read(reading, **dialect)
+        return _read(table, **dialect)
     except ValueError:
         return None

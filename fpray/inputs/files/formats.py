@@ -12,10 +12,10 @@ import ijson
 from fpray.inputs.cells import HALF_OF_A_SURROGATE_PAIR, STRUCTURES, as_text
 from fpray.inputs.files.delimited import DELIMITERS, HEAD_CHARACTERS
 from fpray.inputs.files.grid import HEAD_ROWS, count_expected, pack_grid
-from fpray.inputs.files.packed import Packed, Reading, Spellings, in_chunks
+from fpray.inputs.files.packed import Packed, Spellings, TableFile, in_chunks
 
 
-def read_json(reading: Reading) -> Packed:
+def read_json(table: TableFile) -> Packed:
     """An array of objects, or an object on each line."""
     packed = Packed()
     spellings = Spellings()
@@ -29,8 +29,8 @@ def read_json(reading: Reading) -> Packed:
                 packed.faults.setdefault(name, f"`{name}` must be text or a number, and is not in record {number}.")
         return {name: _whole_characters(as_text(cell)) for name, cell in cells.items()}
 
-    records = (texts(number, record) for number, record in enumerate(_json_values(reading), 1))
-    for chunk in in_chunks(islice(records, reading.most_rows)):
+    records = (texts(number, record) for number, record in enumerate(_json_values(table), 1))
+    for chunk in in_chunks(islice(records, table.most_rows)):
         names = list(dict.fromkeys(name for record in chunk for name in record))
         packed.add(names, [[record.get(name) for name in names] for record in chunk])
     return packed
@@ -41,11 +41,11 @@ def _whole_characters(text: str | None) -> str | None:
     return text and HALF_OF_A_SURROGATE_PAIR.sub("\N{REPLACEMENT CHARACTER}", text)
 
 
-def _json_values(reading: Reading) -> Iterator[Any]:
-    if reading.text().read(HEAD_CHARACTERS).lstrip().startswith("["):
-        yield from ijson.items(EncodedFile(reading.stream(), "utf-8", reading.encoding), "item")
+def _json_values(table: TableFile) -> Iterator[Any]:
+    if table.text().read(HEAD_CHARACTERS).lstrip().startswith("["):
+        yield from ijson.items(EncodedFile(table.stream(), "utf-8", table.encoding), "item")
         return
-    for number, line in enumerate(reading.text(), 1):
+    for number, line in enumerate(table.text(), 1):
         if line.isspace():
             continue
         try:
@@ -54,26 +54,26 @@ def _json_values(reading: Reading) -> Iterator[Any]:
             raise ValueError(f"line {number} is not one JSON object. Give one on each line, or an array.") from None
 
 
-def read_lines(reading: Reading) -> Packed:
+def read_lines(table: TableFile) -> Packed:
     """Each line is an input, but for blank ones at the end."""
     packed = Packed()
-    rows = ([line] for line in _lines(reading))
-    for chunk in in_chunks(islice(rows, reading.most_rows)):
-        packed.add(reading.expected[:1], chunk)
+    rows = ([line] for line in _lines(table))
+    for chunk in in_chunks(islice(rows, table.most_rows)):
+        packed.add(table.expected[:1], chunk)
     return packed
 
 
-def _lines(reading: Reading) -> Iterator[str]:
-    head = [line.strip() for line in islice(reading.text(), HEAD_ROWS) if line.strip()] or [""]
+def _lines(table: TableFile) -> Iterator[str]:
+    head = [line.strip() for line in islice(table.text(), HEAD_ROWS) if line.strip()] or [""]
     first_cells = re.split(f"[{DELIMITERS}]", head[0])
-    has_header = count_expected(first_cells, reading.expected) == len(first_cells)
+    has_header = count_expected(first_cells, table.expected) == len(first_cells)
     if has_header or all("\t" in line for line in head):
         raise ValueError(
             "it looks like a table, and a .txt file has one whole input on each line. "
             "Give it a header if it has none, and the suffix .csv or .tsv."
         )
     n_blank = 0
-    for line in reading.text():
+    for line in table.text():
         if line == "\n":
             n_blank += 1
         else:
@@ -81,19 +81,19 @@ def _lines(reading: Reading) -> Iterator[str]:
             n_blank = 0
 
 
-def read_workbook(reading: Reading) -> Packed:
+def read_workbook(table: TableFile) -> Packed:
     """The values that one sheet shows."""
     from openpyxl import load_workbook
 
-    workbook = load_workbook(reading.stream(), read_only=True, data_only=True)
+    workbook = load_workbook(table.stream(), read_only=True, data_only=True)
     sheets = {sheet.title: sheet for sheet in workbook.worksheets}
     for sheet in sheets.values():
         sheet.reset_dimensions()  # Some programs state them wrongly, and rows would go missing.
     filled = [title for title, sheet in sheets.items() if any(map(any, sheet.values))]
-    titles = [title for title in filled if reading.sheet in (None, title)]
+    titles = [title for title in filled if table.sheet in (None, title)]
     if len(titles) != 1:
         raise ValueError(f"say in `data.sheet` which of its sheets has the table: {', '.join(filled)}.")
 
     rows = ([as_text(cell) or "" for cell in row] for row in sheets[titles[0]].values)
     lines = ((number, cells) for number, cells in enumerate(rows, 1) if any(cells))
-    return pack_grid(lines, reading, is_sparse=True)
+    return pack_grid(lines, table, is_sparse=True)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain, islice
 
-from fpray.inputs.files.packed import Packed, Reading, in_chunks
+from fpray.inputs.files.packed import Packed, TableFile, in_chunks
 
 Line = tuple[int, list[str]]
 """A row's number in its file, and its cells."""
@@ -29,13 +29,13 @@ def count_expected(cells: Sequence[str], expected: Collection[str]) -> int:
     return sum(cell.strip().lower() in expected for cell in cells)
 
 
-def pack_grid(lines: Iterator[Line], reading: Reading, is_sparse: bool = False) -> Packed:
+def pack_grid(lines: Iterator[Line], table: TableFile, is_sparse: bool = False) -> Packed:
     """The records below the header. In a sparse grid, a row ends wherever its last cell is."""
     lines = (line for line in lines if not is_blank(line[1]))
     head = list(islice(lines, HEAD_ROWS))
     if not head:
         return Packed()
-    place = find_header([cells for _, cells in head], reading.expected)
+    place = find_header([cells for _, cells in head], table.expected)
     header_number, header = head[place]
     names = [cell.strip() for cell in header]
     if all(NUMBER.fullmatch(name) for name in names) and names[: len(UNNAMED_COLUMNS)] != UNNAMED_COLUMNS:
@@ -55,7 +55,7 @@ def pack_grid(lines: Iterator[Line], reading: Reading, is_sparse: bool = False) 
             yield cells
 
     packed = Packed()
-    for chunk in in_chunks(islice(rows(), reading.most_rows)):
+    for chunk in in_chunks(islice(rows(), table.most_rows)):
         packed.add(names, chunk)
     return packed
 

@@ -70,7 +70,7 @@ class JoinedFiles(Records):
 
     def __init__(self, files: Files, packed: dict[PurePath, Packed] | None = None) -> None:
         self.types = {}
-        self.metadata = []
+        self.metadata: list[dict[bytes, bytes]] = []
         self.semicolons = packed is not None and all(one.semicolons for one in packed.values())
         self._faults: dict[str, str] = {}
         self._spellings = Spellings()

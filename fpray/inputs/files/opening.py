@@ -13,7 +13,7 @@ from fpray.inputs.files.delimited import read_delimited
 from fpray.inputs.files.formats import read_json, read_lines, read_workbook
 from fpray.inputs.files.joined import JoinedFiles
 from fpray.inputs.files.listing import Files, find_files
-from fpray.inputs.files.packed import Packed, Reading
+from fpray.inputs.files.packed import Packed, TableFile
 from fpray.inputs.files.splits import files_of_split
 from fpray.inputs.settings import Data
 
@@ -33,7 +33,7 @@ FILE_FAULTS = (ValueError, OSError, EOFError, zlib.error, BadZipFile, JSONError)
 def open_records(
     data: Data, folder: Path, expected: Sequence[str], default_split: str = "test", most_rows: int | None = None
 ) -> JoinedFiles:
-    """Opens the table that a job's `data` names. `Reading` says what the other arguments mean."""
+    """Opens the table that a job's `data` names. `TableFile` says what the other arguments mean."""
     tables = tables_among(find_files(data.source, folder))
     suffixes = {_suffix(path) for path in tables}
     if len(suffixes) != 1:
@@ -47,10 +47,8 @@ def open_records(
     packed = None
     if suffix in READERS:
         names = [name.lower() for name in (*expected, *(data.columns or {}).values())]
-        readings = {
-            path: Reading(file, suffix, names, _encoding(data), data.sheet, most_rows) for path, file in files.items()
-        }
-        packed = {path: _pack(reading) for path, reading in readings.items()}
+        wanted = (suffix, names, _encoding(data), data.sheet, most_rows)
+        packed = {path: _pack(TableFile(file, *wanted)) for path, file in files.items()}
     records = JoinedFiles(files, packed)
     if len(records) == 0:
         raise JobError(f"data.source: {data.source} has no rows.")
@@ -82,13 +80,13 @@ def _encoding(data: Data) -> str:
     return "utf-8-sig" if name == "utf-8" else name  # That drops a byte order mark.
 
 
-def _pack(reading: Reading) -> Packed:
+def _pack(table: TableFile) -> Packed:
     try:
-        return READERS[reading.suffix](reading)
+        return READERS[table.suffix](table)
     except UnicodeError as error:
         raise JobError(
-            f"data.source: {reading.file.path} is not {reading.encoding.removesuffix('-sig').upper()}. Say what it is "
+            f"data.source: {table.file.path} is not {table.encoding.removesuffix('-sig').upper()}. Say what it is "
             f"in `data.encoding`, such as cp1252 or utf-16. ({error})"
         ) from None
     except FILE_FAULTS as error:
-        raise JobError(f"data.source: {reading.file.path}: {error}") from error
+        raise JobError(f"data.source: {table.file.path}: {error}") from error

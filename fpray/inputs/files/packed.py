@@ -18,7 +18,7 @@ MOST_CHUNK_CELLS = 200_000
 
 
 @dataclass(frozen=True)
-class Reading:
+class TableFile:
     """One file, and what the job wants of it. Its reader raises a `ValueError` for whatever is wrong with it."""
 
     file: File
@@ -53,9 +53,9 @@ class Packed:
         """A column without a name, such as the index that pandas writes, is left out."""
         columns = zip(names, zip(*rows, strict=True), strict=True)
         arrays = [pa.array(cells, pa.string()) for name, cells in columns if name]
-        table = pa.Table.from_arrays(arrays, [name for name in names if name])
+        chunk = pa.Table.from_arrays(arrays, [name for name in names if name])
         sink = io.BytesIO()
-        pq.write_table(table, sink, compression="zstd", write_statistics=False, store_schema=False)
+        pq.write_table(chunk, sink, compression="zstd", write_statistics=False, store_schema=False)
         self.chunks.append(sink.getvalue())
         self.n_rows += len(rows)
         self.n_columns = len(names)

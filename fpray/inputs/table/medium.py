@@ -74,8 +74,13 @@ class TableMedium(ContinuousMedium[Values]):
         return self.batch(np.stack(inputs), device, dtype)
 
     def elsewhere(self, mask: Mask, live: Mask, cutting: Cutting, stream: np.random.RandomState, count: int) -> Mask:
-        """Columns have no order, so there is no shape to keep. One that the baseline hides is drawn like any other."""
-        return np.array([stream.permutation(mask) for _ in range(count)])
+        """Columns have no order, so there is no shape to keep.
+
+        Only live ones are drawn. A contrast baseline leaves the causes live, and that is not the explainer's merit.
+        """
+        shuffled = np.zeros((count, len(mask)), bool)
+        shuffled[:, live] = [stream.permutation(mask[live]) for _ in range(count)]
+        return shuffled
 
     def places(self, decoded: Values, segments: Tensor) -> Places:
         columns = np.arange(len(self.layout.names))

@@ -2,13 +2,13 @@
 -- class as its `prediction`, and also as its `final_prediction` where it took no step. Rows that are right stay as they
 -- are, and so do those that have no trace: errors, and another family's `reseed`.
 WITH stored AS (
-    SELECT *, control = 'reseed' AND n_steps IS NOT NULL AS _is_reseeded, row_number() OVER () AS _place
+    SELECT *, control = 'reseed' AND n_steps IS NOT NULL AS "is reseeded", row_number() OVER () AS "stored place"
     FROM _stored_controls
 )
 SELECT
-    stored.* EXCLUDE (_is_reseeded, _place) REPLACE (
-        if(_is_reseeded, traces.final_prediction, stored.prediction) AS prediction,
-        if(_is_reseeded AND stored.n_steps = 0, traces.final_prediction, stored.final_prediction) AS final_prediction
+    stored.* EXCLUDE ("is reseeded", "stored place") REPLACE (
+        if("is reseeded", traces.final_prediction, stored.prediction) AS prediction,
+        if("is reseeded" AND stored.n_steps = 0, traces.final_prediction, stored.final_prediction) AS final_prediction
     )
-FROM stored LEFT JOIN traces USING (experiment, input_id)
-ORDER BY stored._place
+FROM stored LEFT JOIN (SELECT experiment, input_id, final_prediction FROM traces) AS traces USING (experiment, input_id)
+ORDER BY "stored place"

@@ -70,7 +70,8 @@ def _mean_masks_sql(experiment: Record, features: str) -> str:
     return f"""\
 {_shown_classes_sql(experiment)}, finals AS (
   SELECT traces.prediction, {mask} AS final_mask
-  FROM traces JOIN steps USING (experiment, input_id) SEMI JOIN kept_places USING (experiment, input_id)
+  FROM (SELECT experiment, input_id, prediction, n_steps, segments FROM traces) AS traces
+  JOIN steps USING (experiment, input_id) SEMI JOIN kept_places USING (experiment, input_id)
   WHERE {of_experiments(experiment)} AND step = n_steps
 ), counts AS (
   SELECT prediction, number, count_if(is_kept) AS times_kept

@@ -50,7 +50,7 @@ def _lift(job: FeaturesJob, plan: RunPlan, experiment_id: str, workspace: Worksp
     input_ids = sample_of(plan, job.verdict)
     placed_ids = part_of(input_ids, PLACED_INPUTS)
     donors = DonorRows.of(plan, model.medium.donor_pool, workspace)
-    footing = (model.medium.footing(tracer.cutting) + donors.footing).removeprefix(", ")
+    footing = f"baseline {tracer.cutting.baseline}{donors.footing}"
     n_donors = job.verdict.donors
     sample_size = len(input_ids)
 

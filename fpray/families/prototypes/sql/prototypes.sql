@@ -1,7 +1,7 @@
 -- Each prototype, with how many traces go to it first and how many end at it.
 WITH hops AS (
     SELECT experiment, prototype, count_if(step = 1) AS first_hops, count_if(step = n_steps) AS endings
-    FROM steps JOIN traces USING (experiment, input_id)
+    FROM steps JOIN (SELECT experiment, input_id, n_steps FROM traces) USING (experiment, input_id)
     GROUP BY experiment, prototype
 )
 SELECT

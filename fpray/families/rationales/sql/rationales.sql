@@ -16,9 +16,9 @@ SELECT
     rate(kept_by_template) AS kept_by_template,
     rate_low(kept_by_template) AS kept_by_template_low,
     rate_high(kept_by_template) AS kept_by_template_high,
-    rate(among(_has_rate, certified)) AS certified,
-    rate_low(among(_has_rate, certified)) AS certified_low,
-    rate_high(among(_has_rate, certified)) AS certified_high,
+    rate(among(summarised.has_rate, certified)) AS certified,
+    rate_low(among(summarised.has_rate, certified)) AS certified_low,
+    rate_high(among(summarised.has_rate, certified)) AS certified_high,
     avg(n_steps) AS steps,
     margin(n_steps) AS steps_margin,
     avg(size) AS first_words,
@@ -26,6 +26,6 @@ SELECT
     count(*) FILTER (error IS NULL AND final_answer IS NULL) AS unanswered,
     rate(cut_off) AS cut_off
 FROM experiments LEFT JOIN traces USING (experiment)
-JOIN (SELECT experiment, certified IS NOT NULL AS _has_rate FROM _summary) USING (experiment)
+JOIN (SELECT experiment, certified IS NOT NULL AS has_rate FROM _summary) AS summarised USING (experiment)
 GROUP BY position, name
 ORDER BY position;

@@ -61,7 +61,7 @@ class RuleLiftMeter:
 
     def _measure(self, input_row: InputRow) -> LiftRow:
         stored = input_row.columns
-        row = LiftRow(input_id=stored["input_id"], sample=self.sample_size, footing="")
+        row = LiftRow(input_id=stored["input_id"], sample=self.sample_size, footing="rules")
         if stored["prediction"] is None:
             row.error = "its trace is an error"
             return row

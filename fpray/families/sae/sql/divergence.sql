@@ -4,7 +4,7 @@
 -- longer than noise of the same size does, how often less long, and the median of its first step's KL over noise's.
 WITH at_repeat AS (
     SELECT experiment, input_id, steps.norm AS repeat_norm
-    FROM traces JOIN steps USING (experiment, input_id)
+    FROM (SELECT experiment, input_id, support_repeat_step, n_steps, period FROM traces) JOIN steps USING (experiment, input_id)
     WHERE step = step_at(support_repeat_step, n_steps, period)
 ),
 noise AS (
@@ -29,7 +29,12 @@ SELECT
     rate(coalesce(prediction_break_step, n_steps + 1) > noise_break) AS outlasts_noise,
     rate(coalesce(prediction_break_step, n_steps + 1) < noise_break) AS noise_outlasts,
     median(first_kl / nullif(noise_kl, 0)) AS kl_over_noise
-FROM traces
+FROM (
+    SELECT
+        experiment, input_id, error, outcome, n_steps, norm, first_kl, spectral_radius,
+        prediction_break_step, support_repeat_step, diverged_step
+    FROM traces
+)
 JOIN experiments USING (experiment)
 LEFT JOIN at_repeat USING (experiment, input_id)
 LEFT JOIN noise USING (experiment, input_id)

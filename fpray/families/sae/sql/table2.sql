@@ -9,7 +9,10 @@ WITH wanted AS (
     SELECT
         experiment, input_id, category, answer, outcome, norm AS first_norm, setting, place, k,
         answer_is_token, step_at(k, n_steps, period) AS step
-    FROM traces,
+    FROM (
+        SELECT experiment, input_id, category, answer, answer_is_token, outcome, error, norm, n_steps, period, support_repeat_step
+        FROM traces
+    ),
     LATERAL (VALUES ('base', 0, 0), ('single', 1, 1), ('double', 2, 2), ('constant', 3, support_repeat_step))
         AS settings(setting, place, k)
     WHERE error IS NULL

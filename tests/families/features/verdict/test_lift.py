@@ -29,7 +29,7 @@ def times_the_logit(model, x, target):
     return (x - 0.5) * model(x)[0, target]
 
 def seeded_by_the_model(model, x, target):
-    seed = int(model(x).abs().sum() * 1e4) % 2**31
+    seed = int((model(x).abs().sum() + x.flatten().cumsum(0).sum()) * 1e4) % 2**31
     return torch.rand(x.shape, generator=torch.Generator().manual_seed(seed)) - 0.5
 """
 
@@ -124,7 +124,14 @@ def test_the_cause_among_rare_flags_is_informative_though_it_is_often_the_only_l
     stream = np.random.RandomState(0)
     flags = np.column_stack([stream.choice([-1, 1], 200), stream.random((200, 9)) < 0.02])
     (lift,) = records(fpray.trace(SignOfFirstColumn(), flags, {"name": "lime", "samples": 100}, controls=[]), "lift")
-    assert lift["chance"] < 0.2 and lift["verdict"] == "informative"
+    assert lift["precision"] == 1 and lift["verdict"] == "informative"
+
+
+def test_what_the_baseline_knows_gives_no_lift_to_random_masks_that_depend_on_the_model(own):
+    stream = np.random.RandomState(0)
+    flags = np.column_stack([stream.choice([-1, 1], 200), stream.random((200, 19)) < 0.15])
+    traced = fpray.trace(SignOfFirstColumn(), flags + 0.0, own("seeded_by_the_model"), controls=[], max_steps=1)
+    assert abs(records(traced, "lift")[0]["lift"]) < 0.08
 
 
 def test_the_intervals_are_students_and_the_gain_is_paired():

@@ -1,7 +1,7 @@
 -- What the verdict reads of each of $inputs: its live features, its first explanation and its last.
 -- An input from which nothing was removed is its own first explanation. An error has only its id.
 WITH sampled AS (SELECT unnest($inputs) AS input_id),
-ends AS (FROM traces SEMI JOIN sampled USING (input_id) WHERE experiment = $experiment),
+ends AS (SELECT input_id, prediction, n_steps FROM traces SEMI JOIN sampled USING (input_id) WHERE experiment = $experiment),
 masks AS (
     SELECT
         input_id,

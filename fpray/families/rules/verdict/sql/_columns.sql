@@ -1,6 +1,6 @@
 -- What the verdict reads of each of $inputs: the columns that its first rule names, and its last. An error has only its id.
 WITH sampled AS (SELECT unnest($inputs) AS input_id),
-ends AS (FROM traces SEMI JOIN sampled USING (input_id) WHERE experiment = $experiment),
+ends AS (SELECT input_id, prediction, n_steps FROM traces SEMI JOIN sampled USING (input_id) WHERE experiment = $experiment),
 masks AS (
     SELECT
         input_id,
