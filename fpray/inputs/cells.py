@@ -64,3 +64,10 @@ def as_plain_text(cell: Any, noun: str) -> str | None:
         excerpt = json.dumps(cell, default=str)[:MOST_CHARACTERS_IN_MESSAGE]
         raise JobError(f"data.source: a {noun} must be text, not {excerpt}.")
     return as_text(cell)
+
+
+def storable(text: str | None) -> str | None:
+    """The text with whatever UTF-8 can't hold spelt out."""
+    if text is None:
+        return None
+    return text.encode(errors="backslashreplace").decode()

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -34,7 +35,8 @@ class Labelled(Source):
         if label_column is not None:
             check_holds_classes(records, label_column)
             labels = {_label_text(cell) for cell in records.values_in(label_column)}
-            self.numbering = Numbering.of_text(labels, model_classes)
+            numbering = Numbering.of_text(labels, model_classes)
+            self.numbering = replace(numbering, recorded_names=records.class_names(label_column))
 
     @abstractmethod
     def input_of(self, position: int, record: Record) -> Any:

@@ -22,6 +22,7 @@ class Relabelled(Source):
         readings = Readings(source.numbering, model)
         self.class_of = readings.chosen(reading)
         self._is_default = reading is None or readings.is_default(self.class_of)
+        self._has_recorded_names = readings.data_names is not source.numbering.own_names
         self._booleans_are_names = all(model.knows(name) for name in BOOLEANS)
 
     def __len__(self) -> int:
@@ -42,7 +43,7 @@ class Relabelled(Source):
     def digest(self, labels: Sequence[int | None]) -> str:
         """A hash of these labels' classes. It is empty where an id settles those by its data and its `model.classes`.
 
-        It does so where the reading is the default, only -1 is no label, and False and True are 0 and 1.
+        It does so where the reading is the default, only -1 is no label, and no name moves a number.
         """
         numbering = self.source.numbering
         occurring = {label for label in labels if label is not None}
@@ -50,6 +51,7 @@ class Relabelled(Source):
         are_booleans = not numbering.is_alphabetical and numbering.numbers.keys() <= BOOLEANS.keys()
         has_moved = any(self.class_of.get(label) != label for label in occurring)
         has_named_booleans = are_booleans and self._booleans_are_names and has_moved
-        if self._is_default and not has_other_gaps and not has_named_booleans:
+        has_moved_by_name = has_named_booleans or (self._has_recorded_names and has_moved)
+        if self._is_default and not has_other_gaps and not has_moved_by_name:
             return ""
         return hashlib.sha256(repr(self.classes_of(labels)).encode()).hexdigest()

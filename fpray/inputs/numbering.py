@@ -27,6 +27,8 @@ class Numbering:
     """The name of each number."""
     is_alphabetical: bool = False
     """The numbers are just the alphabetical order of `classes`. The data has none of its own."""
+    recorded_names: Sequence[str] | None = None
+    """Names for the numbers that count only if the model has them all. `neg` is not the `NEGATIVE` of a model."""
 
     @classmethod
     def of(cls, cells: Iterable[object], classes: Sequence[str] | None = None) -> Self:

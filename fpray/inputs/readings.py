@@ -37,9 +37,11 @@ class Readings:
         self.counted = model
         """The classes that the labels count or name: the model's, or the data's own, which are matched by name."""
         self.model_class_of: Sequence[int] = range(model.count)
-        if numbering.own_names and model.names:
-            self.counted = ModelClasses(len(numbering.own_names))
-            self.model_class_of = _advising_names(model, numbering.own_names)
+        are_known = model.names and all(map(model.knows, numbering.recorded_names or ()))
+        self.data_names = numbering.own_names or (numbering.recorded_names if are_known else None)
+        if self.data_names and model.names:
+            self.counted = ModelClasses(len(self.data_names))
+            self.model_class_of = _advising_names(model, self.data_names)
 
         self.labels = _without_gaps(numbering.numbers, self.counted)
         self.numbers = _numbers_of(self.labels)
@@ -73,7 +75,7 @@ class Readings:
         model = self.model
         has_names_to_lose = model.aliases or (model.names and self.numbers and not model.are_named_by_numbers)
         is_listable = reading not in ("by-name", "from-0") and model.count <= MOST_CLASSES_IN_MESSAGE
-        if has_names_to_lose or self.numbering.own_names or not is_listable:
+        if has_names_to_lose or self.data_names or not is_listable:
             return f"data.labels: {reading}"
         return f"model.classes: {_as_yaml(_labels_of_outputs(reading, self.labels, model.count))}"
 
@@ -108,7 +110,7 @@ class Readings:
         numbers = self.numbers or set()
         if NO_LABEL not in numbers or self._number_of_minus_one() in classes:
             return False
-        are_one_too_low = len(numbers) == self.counted.count and max(numbers) == self.counted.count - 2 > 0
+        are_one_too_low = 1 < len(numbers) == max(numbers) + 2 <= self.counted.count
         return numbers == SIGNS or are_one_too_low
 
     def _number_of_minus_one(self) -> int:

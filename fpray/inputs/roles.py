@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from fpray.core.errors import JobError, nearest
 from fpray.core.work import Columns, Record
-from fpray.inputs.cells import as_text
+from fpray.inputs.cells import as_text, storable
 from fpray.inputs.settings import Data
 
 Renamed = dict[str, str]
@@ -70,5 +70,5 @@ class OtherColumns:
         for name, name_in_data in self._name_in_data.items():
             cell = record.get(name_in_data)
             # Arrow's types are kept. `str` is the type of a column that has none of its own, and may hold anything.
-            cells[name] = as_text(cell) if self.types[name] is str else cell
+            cells[name] = storable(as_text(cell)) if self.types[name] is str else cell
         return cells

@@ -3,7 +3,7 @@
 import glob
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -45,6 +45,11 @@ class Data(Settings):
         if self.limit and self.sample:
             raise ValueError("`limit` takes the first inputs, and `sample` random ones. Set one of them to `null`")
 
+    @property
+    def has_two_sources(self) -> bool:
+        """Do its `encoding` and `sheet` serve both the data and a background?"""
+        return False
+
 
 @dataclass(frozen=True, kw_only=True)
 class DataWithBackground(Data):
@@ -54,14 +59,18 @@ class DataWithBackground(Data):
     """A source like `source`, of those others. By default they are drawn from `source` itself."""
 
     @property
+    def has_two_sources(self) -> bool:
+        return self.background is not None
+
+    @property
     def of_background(self) -> Data | None:
         """The block that reads the background as a source, which needs no labels."""
         if self.background is None:
             return None
         renamed = {role: name for role, name in (self.columns or {}).items() if role != "label"}
         split: Literal["all"] | None = "all" if self.split == "all" else None
-        return Data(
-            source=self.background, split=split, columns=renamed or None, encoding=self.encoding, sheet=self.sheet
+        return replace(
+            self, source=self.background, split=split, columns=renamed or None, limit=None, sample=None, labels=None
         )
 
 

@@ -1,8 +1,11 @@
 """The data's labels become the model's classes by name, or are refused."""
 
+import json
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from support import encoded, pixels
 
@@ -12,6 +15,7 @@ from fpray.inputs.image.source import open_images
 from fpray.inputs.labels import Relabelled
 from fpray.inputs.memory import InMemory
 from fpray.inputs.settings import Data
+from fpray.inputs.text.source import open_texts
 
 X, _ = pixels(2)
 
@@ -70,3 +74,18 @@ def test_the_work_of_matching_names_grows_only_as_their_number():
     with pytest.raises(fpray.JobError, match="no class named `zzz`") as refusal:
         Relabelled(InMemory(range(1), ["zzz"]), model)
     assert len(str(refusal.value)) < 300
+
+
+@pytest.mark.parametrize(("names", "labels"), [(["positive", "negative"], [1, 0]), (["pos", "neg"], [0, 1])])
+def test_the_names_that_a_table_records_count_if_the_model_has_them(tmp_path, names, labels):
+    described = {"huggingface": json.dumps({"info": {"features": {"label": {"names": names}}}})}
+    pq.write_table(pa.table({"text": ["great", "dull"], "label": [0, 1]}, metadata=described), tmp_path / "a.parquet")
+    source = open_texts(Data(source="a.parquet"), tmp_path)
+    relabelled = Relabelled(source, ModelClasses(2, ["NEGATIVE", "POSITIVE"]))
+    assert [row.columns["label"] for row in relabelled.read([0, 1])] == labels
+    assert bool(relabelled.digest([0, 1])) == (labels == [1, 0])
+
+
+def test_labels_of_minus_one_and_zero_are_in_doubt():
+    with pytest.raises(fpray.JobError, match="-1 could be a class"):
+        Relabelled(InMemory(["a", "b"], [-1, 0]), ModelClasses(2))

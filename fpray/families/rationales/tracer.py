@@ -10,7 +10,8 @@ from fpray.families.rationales.rows import RationaleStep, RationaleTrace
 from fpray.families.rationales.settings import RationalesJob
 from fpray.families.rationales.system import Ask, Embed, Exchange, Rationalizing, similarity
 from fpray.families.rationales.words import same_answer, words
-from fpray.inputs.text.readable import storable, unreadable
+from fpray.inputs.cells import storable
+from fpray.inputs.text.readable import unreadable
 from fpray.models.language.chat import Reply
 from fpray.recursion.judging import judge, set_overlap
 from fpray.recursion.loop import Trace, recurse

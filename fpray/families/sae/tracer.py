@@ -19,7 +19,7 @@ from fpray.families.sae.rows import SaeStep, SaeTrace
 from fpray.families.sae.scoring import PromptPath, score
 from fpray.families.sae.settings import SaeJob
 from fpray.families.sae.system import Activation, Reconstructing, first_activation, support_repeat_step
-from fpray.inputs.text.readable import storable
+from fpray.inputs.cells import storable
 from fpray.models.language import backends
 from fpray.models.language.model import LanguageModel
 from fpray.models.language.patching import Reading

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -10,6 +11,9 @@ from fpray.inputs.files.grid import HEAD_ROWS, count_expected, find_header, is_b
 from fpray.inputs.files.packed import Packed, TableFile
 
 DELIMITERS = ",;\t|"
+Signs = dict[str, str]
+"""The delimiter and the quote, as `csv.reader` takes them."""
+ESCAPED_SIGN = re.compile(r"""\\[\\"']""")
 LONGEST_CELL = 2**31 - 1
 HEAD_CHARACTERS = 2**20
 
@@ -23,26 +27,46 @@ def read_delimited(table: TableFile) -> Packed:
     delimiter = max(usual + DELIMITERS, key=lambda delimiter: _fit(head, delimiter, quote, table))
     signs = {"delimiter": delimiter, "quotechar": quote}
 
-    unquoted = None
-    if delimiter == "\t":  # Only the whole file shows whether its quotes are quoting.
-        table = replace(table, most_rows=None)
-        unquoted = _attempt(table, **signs, quoting=csv.QUOTE_NONE)
+    if delimiter == "\t":
+        return _read_tabs(table, signs)
+    return _read_quoted(table, signs)
+
+
+def _read_quoted(table: TableFile, signs: Signs) -> Packed:
     try:
-        packed = _read(table, **signs)
+        return _read(table, **signs)
     except ValueError:
-        if otherwise := _attempt(table, **signs, escapechar="\\") or unquoted:
-            return otherwise
-        raise
-    if unquoted and unquoted.n_rows != packed.n_rows and unquoted.n_columns > 1:
+        if not _escapes_only_quotes(table):
+            raise
+        return _read(table, **signs, escapechar="\\")
+
+
+def _escapes_only_quotes(table: TableFile) -> bool:
+    """If a backslash stands before anything else, taking it for an escape would drop it from the text."""
+    return not any("\\" in ESCAPED_SIGN.sub("", line) for line in table.text())
+
+
+def _read_tabs(table: TableFile, signs: Signs) -> Packed:
+    """Many programs write TSV without quoting. Only the whole file shows whether this one did."""
+    table = replace(table, most_rows=None)
+    try:
+        unquoted = _read(table, **signs, quoting=csv.QUOTE_NONE)
+    except ValueError:
+        return _read_quoted(table, signs)
+    try:
+        quoted = _read_quoted(table, signs)
+    except ValueError:
+        return unquoted
+    if unquoted.n_rows != quoted.n_rows and unquoted.n_columns > 1:
         raise ValueError(
-            f"it has {packed.n_rows} rows if its quotes enclose cells, and {unquoted.n_rows} if they are part of "
+            f"it has {quoted.n_rows} rows if its quotes enclose cells, and {unquoted.n_rows} if they are part of "
             "the text. Save it as CSV or as JSON Lines."
         )
-    return packed
+    return quoted
 
 
 def _fit(head: str, delimiter: str, quote: str, table: TableFile) -> tuple[int, ...]:
-    """The right separator gives the header with the most expected names, or else with the most names."""
+    """The best header has the most expected names; then the most names, the highest, the widest."""
     reader = csv.reader(io.StringIO(head), delimiter=delimiter, quotechar=quote)
     rows = (cells for cells in reader if not is_blank(cells))
     first_rows = list(islice(rows, HEAD_ROWS)) or [[]]
@@ -60,10 +84,3 @@ def _read(table: TableFile, **dialect: Any) -> Packed:
         line = reader.line_num
         raise ValueError(f"line {line} has a stray or unclosed quote. Quote the cell; double its quotes.") from None
     return replace(packed, semicolons=dialect["delimiter"] == ";")
-
-
-def _attempt(table: TableFile, **dialect: Any) -> Packed | None:
-    try:
-        return _read(table, **dialect)
-    except ValueError:
-        return None

@@ -2,17 +2,18 @@
 
 import json
 import re
-from codecs import EncodedFile
 from collections.abc import Iterator
-from itertools import islice
-from typing import Any
-
-import ijson
+from itertools import islice, zip_longest
+from typing import IO, Any
 
 from fpray.inputs.cells import HALF_OF_A_SURROGATE_PAIR, STRUCTURES, as_text
 from fpray.inputs.files.delimited import DELIMITERS, HEAD_CHARACTERS
 from fpray.inputs.files.grid import HEAD_ROWS, count_expected, pack_grid
 from fpray.inputs.files.packed import Packed, Spellings, TableFile, in_chunks
+
+AS_WRITTEN = json.JSONDecoder(parse_int=str, parse_float=str)
+WHITE_SPACE = re.compile(r"\s*")
+BETWEEN_ITEMS = re.compile(r"\s*,?\s*")
 
 
 def read_json(table: TableFile) -> Packed:
@@ -24,6 +25,7 @@ def read_json(table: TableFile) -> Packed:
         if not isinstance(record, dict):
             raise ValueError(f"record {number} is not a JSON object.")
         cells = dict(zip(spellings.of(list(record)).values(), record.values(), strict=True))
+        packed.orders.add(tuple(cells))
         for name, cell in cells.items():
             if isinstance(cell, STRUCTURES):
                 packed.faults.setdefault(name, f"`{name}` must be text or a number, and is not in record {number}.")
@@ -43,15 +45,39 @@ def _whole_characters(text: str | None) -> str | None:
 
 def _json_values(table: TableFile) -> Iterator[Any]:
     if table.text().read(HEAD_CHARACTERS).lstrip().startswith("["):
-        yield from ijson.items(EncodedFile(table.stream(), "utf-8", table.encoding), "item")
+        yield from _array_items(table.text())
         return
     for number, line in enumerate(table.text(), 1):
         if line.isspace():
             continue
         try:
-            yield json.loads(line, parse_int=str, parse_float=str)
+            yield AS_WRITTEN.decode(line)
         except json.JSONDecodeError:
             raise ValueError(f"line {number} is not one JSON object. Give one on each line, or an array.") from None
+
+
+def _array_items(stream: IO[str]) -> Iterator[Any]:
+    """One at a time, as the whole array would take many times its file's size."""
+    text = stream.read(HEAD_CHARACTERS).lstrip().removeprefix("[").lstrip()
+    start = 0
+    while not text.startswith("]", start):
+        try:
+            item, end = AS_WRITTEN.raw_decode(text, _after(BETWEEN_ITEMS, text, start))
+        except json.JSONDecodeError as error:
+            more = stream.read(max(HEAD_CHARACTERS, len(text) - start))
+            if not more:
+                raise ValueError(f"its JSON is broken: {error.msg}, near `{text[error.pos :][:30]}`.") from None
+            text, start = (text[start:] + more).lstrip(), 0
+            continue
+        yield item
+        start = _after(WHITE_SPACE, text, end)
+    if (text[start + 1 :] + stream.read()).strip():
+        raise ValueError("there is more after its JSON array.")
+
+
+def _after(skipped: re.Pattern[str], text: str, start: int) -> int:
+    match = skipped.match(text, start)
+    return match.end() if match else start
 
 
 def read_lines(table: TableFile) -> Packed:
@@ -64,13 +90,14 @@ def read_lines(table: TableFile) -> Packed:
 
 
 def _lines(table: TableFile) -> Iterator[str]:
-    head = [line.strip() for line in islice(table.text(), HEAD_ROWS) if line.strip()] or [""]
-    first_cells = re.split(f"[{DELIMITERS}]", head[0])
-    has_header = count_expected(first_cells, table.expected) == len(first_cells)
-    if has_header or all("\t" in line for line in head):
+    head = [line for line in islice(table.text(), HEAD_ROWS) if not line.isspace()] or [""]
+    first_cells = [cell.strip() for cell in re.split(f"[{DELIMITERS}]", head[0])]
+    are_names = count_expected(first_cells, table.expected) and not re.search(r"\s", head[0].strip().replace("\t", ""))
+    has_tabs = sum("\t" in line.lstrip() for line in head) > len(head) / 2
+    if are_names or has_tabs:
         raise ValueError(
-            "it looks like a table, and a .txt file has one whole input on each line. "
-            "Give it a header if it has none, and the suffix .csv or .tsv."
+            "it looks like a table. If it is, give it a header if it has none, and the suffix .csv or .tsv. "
+            "If each line is one input all the same, save them as JSON Lines."
         )
     n_blank = 0
     for line in table.text():
@@ -96,4 +123,15 @@ def read_workbook(table: TableFile) -> Packed:
 
     rows = ([as_text(cell) or "" for cell in row] for row in sheets[titles[0]].values)
     lines = ((number, cells) for number, cells in enumerate(rows, 1) if any(cells))
-    return pack_grid(lines, table, is_sparse=True)
+    packed = pack_grid(lines, table, is_sparse=True)
+
+    as_typed = load_workbook(table.stream(), read_only=True)[titles[0]]
+    as_typed.reset_dimensions()
+    typed_rows, shown_rows = (list(islice(sheet.values, HEAD_ROWS)) for sheet in (as_typed, sheets[titles[0]]))
+    for typed, shown in zip(zip_longest(*typed_rows), zip_longest(*shown_rows), strict=True):
+        if shown_cells := [cell for cell in shown if cell is not None]:
+            has_only_its_name = len(shown_cells) == 1 and typed != shown
+            if has_only_its_name:
+                name = str(shown_cells[0]).strip()
+                packed.faults[name] = f"the formulas of `{name}` have no values. Open it in Excel, and save it."
+    return packed

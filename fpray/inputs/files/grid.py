@@ -3,25 +3,35 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain, islice
+from statistics import median_high
 
 from fpray.inputs.files.packed import Packed, TableFile, in_chunks
 
 Line = tuple[int, list[str]]
 """A row's number in its file, and its cells."""
-HEAD_ROWS = 11
-"""The header is among so many first rows."""
+HEAD_ROWS = 25
+"""The header is looked for among so many first rows."""
+TELLING_NAMES = 3
 NUMBER = re.compile(r"-?[\d.,]+")
 UNNAMED_COLUMNS = ["0", "1"]
 """How the header begins that pandas writes for columns without names."""
 
 
 def find_header(head: Sequence[list[str]], expected: Collection[str]) -> int:
-    """The first of these rows that reaches the last column, or has several names, of which one is expected."""
-    reaches = [max((place for place, cell in enumerate(cells) if cell.strip()), default=-1) for cells in head]
+    """The first of these rows that is as wide as most are. Narrower ones above it are a title.
+
+    An expected name can point to another row. It may as well be a cell of the data, so full rows above it go only
+    if they are comments, or if the row has many such names.
+    """
+    widths = [max((place for place, cell in enumerate(cells, 1) if cell.strip()), default=0) for cells in head]
+    usual_width = median_high(widths)
+    first_full = next(place for place, width in enumerate(widths) if width >= usual_width)
     for place, cells in enumerate(head):
-        if reaches[place] == max(reaches) or (reaches[place] > 0 and count_expected(cells, expected)):
+        n_expected = count_expected(cells, expected)
+        skips_no_data = all(skipped[0].startswith("#") for skipped in head[first_full:place])
+        if n_expected >= TELLING_NAMES or (n_expected and widths[place] > 1 and skips_no_data):
             return place
-    return 0
+    return first_full
 
 
 def count_expected(cells: Sequence[str], expected: Collection[str]) -> int:

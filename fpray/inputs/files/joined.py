@@ -1,7 +1,9 @@
 """Files as one table, joined by column name. It is streamed, so a row group never has to fit in memory."""
 
+import json
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from math import ceil
 from pathlib import PurePath
 from typing import Any, NamedTuple
@@ -38,14 +40,11 @@ class _RowGroup(NamedTuple):
 
     def batches(self, size: int, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
         own_names = columns and [own for own, name in self.names.items() if name in columns]
-        try:
-            for batch in _open(self.file, self.packed).iter_batches(size, [self.number], own_names, use_threads=False):
-                batch = batch.rename_columns([self.names[own] for own in batch.schema.names])
-                for name, cell in self.partition.items():
-                    batch = batch.append_column(name, pa.repeat(pa.scalar(cell, pa.string()), len(batch)))
-                yield batch
-        except (OSError, pa.ArrowException) as error:
-            raise JobError(f"data.source: {self.file.path} can't be read: {error}") from error
+        for batch in _open(self.file, self.packed).iter_batches(size, [self.number], own_names, use_threads=False):
+            batch = batch.rename_columns([self.names[own] for own in batch.schema.names])
+            for name, cell in self.partition.items():
+                batch = batch.append_column(name, pa.repeat(pa.scalar(cell, pa.string()), len(batch)))
+            yield batch
 
 
 class _Cursor:
@@ -70,7 +69,8 @@ class JoinedFiles(Records):
 
     def __init__(self, files: Files, packed: dict[PurePath, Packed] | None = None) -> None:
         self.types = {}
-        self.metadata: list[dict[bytes, bytes]] = []
+        self._metadata: list[dict[bytes, bytes]] = []
+        self._orders: set[tuple[str, ...]] = set()
         self.semicolons = packed is not None and all(one.semicolons for one in packed.values())
         self._faults: dict[str, str] = {}
         self._spellings = Spellings()
@@ -80,10 +80,7 @@ class JoinedFiles(Records):
 
         names_by_file = {}
         for path, file in files.items():
-            chunks = packed[path].chunks if packed else [None]
-            names_by_file[file] = {name for chunk in chunks for name in self._add(path, file, chunk)}
-            for name, fault in packed[path].faults.items() if packed else ():
-                self._faults[self._spellings.of([name])[name]] = f"{file.path}: {fault}"
+            names_by_file[file] = self._add_packed(path, file, packed[path]) if packed else self._add(path, file, None)
         for file, names in names_by_file.items():
             for name in self.types.keys() - names:
                 self._faults[name] = f"{file.path} lacks the column `{name}`. Add it, or leave that file out."
@@ -91,12 +88,20 @@ class JoinedFiles(Records):
         partition_names = {name for group in self._groups for name in group.partition}
         self.written = set(self.types) if packed else partition_names
 
+    def _add_packed(self, path: PurePath, file: File, packed: Packed) -> set[str]:
+        names = {name for chunk in packed.chunks for name in self._add(path, file, chunk)}
+        for name, fault in packed.faults.items():
+            self._faults[self._spellings.of([name])[name]] = f"{file.path}: {fault}"
+        self._orders.update(tuple(self._spellings.of(order).values()) for order in packed.orders)
+        return names
+
     def _add(self, path: PurePath, file: File, chunk: bytes | None) -> set[str]:
         """Takes in the row groups of a file or a chunk, and gives the names of its columns."""
         parquet = _open(file, chunk)
         schema = parquet.schema_arrow
-        self.metadata.append(schema.metadata or {})
+        self._metadata.append(schema.metadata or {})
         names = self._spellings.of(schema.names)
+        self._orders.add(tuple(names.values()))
         in_folder_names = _partition(path)
         spelt = self._spellings.of(list(in_folder_names))
         partition = {name: in_folder_names[own] for own, name in spelt.items() if name not in names.values()}
@@ -128,6 +133,18 @@ class JoinedFiles(Records):
             if name in self._faults:
                 raise JobError(f"data.source: {self._faults[name]}")
 
+    def agree_on_order(self, names: Sequence[str]) -> bool:
+        places = {name: place for place, name in enumerate(names)}
+        orders = ([places[name] for name in order if name in places] for order in self._orders)
+        return all(order == sorted(order) for order in orders)
+
+    def class_names(self, column: str) -> list[str] | None:
+        descriptions = (json.loads(metadata.get(b"huggingface", "{}")) for metadata in self._metadata)
+        first, *others = (one.get("info", {}).get("features", {}).get(column, {}).get("names") for one in descriptions)
+        if any(names != first for names in others):
+            raise JobError(f"data.source: its files record different names for the classes of `{column}`.")
+        return first
+
     def values_in(self, column: str) -> Iterable[Any]:
         for cells in self._table([column])[column].chunks:
             yield from python_values(cells if pa.types.is_nested(cells.type) else cells.unique())
@@ -141,7 +158,10 @@ class JoinedFiles(Records):
 
     def _table(self, names: Sequence[str]) -> pa.Table:
         self.require(*names)
-        tables = [pa.Table.from_batches(group.batches(len(self), names)) for group in self._groups]
+        tables = []
+        for group in self._groups:
+            with _blaming(group.file):
+                tables.append(pa.Table.from_batches(group.batches(len(self), names)))
         try:
             return pa.concat_tables(tables, promote_options="permissive")
         except pa.ArrowException as error:
@@ -174,7 +194,8 @@ class JoinedFiles(Records):
         if cursor is None or cursor.group is not group or position < cursor.positions.start:
             cursor = _Cursor(group)
         self._cursor = None  # A cursor that fails on its way is of no further use.
-        cursor.advance_to(position)
+        with _blaming(group.file):
+            cursor.advance_to(position)
         self._cursor = cursor
         return cursor
 
@@ -186,8 +207,14 @@ def _partition(path: PurePath) -> Record:
 
 
 def _open(file: File, packed: bytes | None) -> pq.ParquetFile:
-    try:
+    with _blaming(file):
         stream = pa.BufferReader(packed) if packed else file.open()
         return pq.ParquetFile(stream, buffer_size=BUFFER_BYTES, pre_buffer=False)
+
+
+@contextmanager
+def _blaming(file: File) -> Iterator[None]:
+    try:
+        yield
     except (OSError, pa.ArrowException) as error:
         raise JobError(f"data.source: {file.path} can't be read as Parquet: {error}") from error

@@ -12,7 +12,7 @@ from fpray.inputs.settings import locate_data
 
 Files = dict[PurePath, File]
 """Files in order, by their paths below the folder that they share."""
-HIDDEN_PREFIXES = (".", "__MACOSX")
+HIDDEN_PREFIXES = (".", "__MACOSX", "~$")
 WILDCARDS = "*?["
 RUN_MANIFEST = "run.json"
 NO_PATIENCE = 0

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path, PurePath
 from zipfile import BadZipFile
 
-from ijson import JSONError
-
 from fpray.core.errors import JobError
 from fpray.inputs.files.delimited import read_delimited
 from fpray.inputs.files.formats import read_json, read_lines, read_workbook
@@ -27,7 +25,9 @@ READERS = {
     ".txt": read_lines,
     ".xlsx": read_workbook,
 }
-FILE_FAULTS = (ValueError, OSError, EOFError, zlib.error, BadZipFile, JSONError)
+DESCRIBED_BY = {PARQUET_SUFFIXES: (".json", ".txt"), (".csv", ".tsv"): (".json",)}
+"""Beside tables of the first types, files of the second are about them."""
+FILE_FAULTS = (ValueError, OSError, EOFError, zlib.error, BadZipFile, KeyError)
 
 
 def open_records(
@@ -41,7 +41,7 @@ def open_records(
         found = f"It has {' and '.join(sorted(suffixes))}: name one file, or a glob." if suffixes else "It has none."
         raise JobError(f"data.source: this job needs a table, in files of one type ({known}). {found}")
     (suffix,) = suffixes
-    refuse_idle_keys(data, suffix)
+    refuse_other_formats_keys(data, suffix)
 
     files = files_of_split(tables, data, default_split)
     packed = None
@@ -56,12 +56,25 @@ def open_records(
 
 
 def tables_among(files: Files) -> Files:
-    """Those that have the suffix of a table."""
-    return {path: file for path, file in files.items() if _suffix(path) in (*PARQUET_SUFFIXES, *READERS)}
+    """Those that have the suffix of a table, other than a data set's description or licence."""
+    tables = {path: file for path, file in files.items() if _suffix(path) in (*PARQUET_SUFFIXES, *READERS)}
+    for path in tables:
+        if path.suffix == ".gz" and path.with_suffix("") in tables:
+            raise JobError(
+                f"data.source: {path} may be a copy of {path.with_suffix('')}. Name the files that you mean."
+            )
+
+    suffixes = {_suffix(path) for path in tables}
+    for its_suffixes, describing in DESCRIBED_BY.items():
+        if suffixes.intersection(its_suffixes):
+            return {path: file for path, file in tables.items() if _suffix(path) not in describing}
+    return tables
 
 
-def refuse_idle_keys(data: Data, suffix: str) -> None:
+def refuse_other_formats_keys(data: Data, suffix: str) -> None:
     """Refuses the keys that have no effect on files with this suffix."""
+    if data.has_two_sources:  # The keys may be for the other one.
+        return
     if data.sheet and suffix != ".xlsx":
         raise JobError("data.sheet: the data is no workbook. Leave this key out.")
     if data.encoding and (suffix not in READERS or suffix == ".xlsx"):
@@ -75,6 +88,7 @@ def _suffix(path: PurePath) -> str:
 def _encoding(data: Data) -> str:
     try:
         name = codecs.lookup(data.encoding or "utf-8").name
+        "".encode(name)
     except LookupError:
         raise JobError(f"data.encoding: Python knows no `{data.encoding}`. Try cp1252 or utf-16.") from None
     return "utf-8-sig" if name == "utf-8" else name  # That drops a byte order mark.

@@ -47,6 +47,8 @@ class Packed:
     n_columns: int = 0
     faults: dict[str, str] = field(default_factory=dict)
     """By column, why a job can't use it."""
+    orders: set[tuple[str, ...]] = field(default_factory=set)
+    """Of the keys of its records, where each has its own."""
     semicolons: bool = False
 
     def add(self, names: Sequence[str], rows: Sequence[Sequence[str | None]]) -> None:

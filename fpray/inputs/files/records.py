@@ -35,3 +35,11 @@ class Records:
 
     def require(self, *names: str | None) -> None:
         """Refuses any of these columns that has a fault. One in a column that the job doesn't use does no harm."""
+
+    def agree_on_order(self, names: Sequence[str]) -> bool:
+        """Do all files and records have these columns in this order?"""
+        return True
+
+    def class_names(self, column: str) -> list[str] | None:
+        """The names that Hugging Face's `datasets` has recorded for a column of class numbers."""
+        return None

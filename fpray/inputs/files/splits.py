@@ -1,6 +1,7 @@
 """Which split a file or a folder belongs to, as its name tells. Where the names leave a doubt, the job must say."""
 
 import re
+from collections.abc import Iterable
 from pathlib import PurePath
 
 from fpray.core.errors import JobError
@@ -12,24 +13,31 @@ SPLIT_OF_WORD = {
     **dict.fromkeys(["test", "testing", "t10k"], "test"),
     **dict.fromkeys(["val", "valid", "validation", "dev", "eval"], "validation"),
 }
-LETTERS_THEN_NUMBER = re.compile(r"([a-z]+?)(?:set|data)?\d*")
-"""As in `train2017` and `testset`."""
+LETTERS_THEN_NUMBER = re.compile(r"[xy]?([a-z]+?)(?:set|data)?\d*")
+"""As in `train2017`, `xtrain` and `testset`."""
+BETWEEN_WORDS = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
+NUMBER_OR_HASH = re.compile(r"[0-9a-f]{8,}|\d+")
+NAMES_OF_OTHER_SPLITS = ("dev", "eval")
+"""Alone each is the validation split. Beside another, it may be a further one."""
 
 
 def files_of_split(files: Files, data: Data, default_split: str) -> Files:
     """The files of the split that the job asks for. Unasked, those of a plain set of splits, or else all."""
     splits_by_path = {path: _splits(path) for path in files}
     sorts = {frozenset(splits) for splits in splits_by_path.values()}
-    if data.split == "all" or (not data.split and len(sorts) == 1):
+    if data.split == "all":
+        return files
+    validating = {path: set(_words(path)) for path in files if splits_by_path[path] == {"validation"}}
+    spellings = {frozenset(words.intersection(NAMES_OF_OTHER_SPLITS)): path for path, words in validating.items()}
+    if len(spellings) > 1 and (data.split == "validation" or len(sorts) == 1):
+        raise _doubt(spellings.values())
+    if not data.split and len(sorts) == 1:
         return files
 
     are_plain_splits = all(len(sort) == 1 for sort in sorts) and len({_stem(path) for path in files}) == 1
     if not data.split and not are_plain_splits:
         one_of_each_sort = {frozenset(splits): path for path, splits in splits_by_path.items()}
-        raise JobError(
-            f"data.source: {' and '.join(map(str, one_of_each_sort.values()))} may be different splits, or parts "
-            "of one table. Name the files that you mean, or take them all with `data.split: all`."
-        )
+        raise _doubt(one_of_each_sort.values())
 
     split = data.split or default_split
     chosen = {path: file for path, file in files.items() if splits_by_path[path] == {split}}
@@ -41,6 +49,13 @@ def files_of_split(files: Files, data: Data, default_split: str) -> Files:
     return chosen
 
 
+def _doubt(paths: Iterable[PurePath]) -> JobError:
+    return JobError(
+        f"data.source: {' and '.join(map(str, paths))} may be different splits, or parts of one table. "
+        "Name the files that you mean, or take them all with `data.split: all`."
+    )
+
+
 def are_splits(folders: set[str]) -> bool:
     """Are these folders named for a training split and at least one other?"""
     splits = {SPLIT_OF_WORD.get(folder.lower()) for folder in folders} - {None}
@@ -48,7 +63,7 @@ def are_splits(folders: set[str]) -> bool:
 
 
 def _words(path: PurePath) -> list[str]:
-    return re.split(r"[\W_]+", str(path).lower())
+    return [word.lower() for word in BETWEEN_WORDS.split(str(path))]
 
 
 def _split_of(word: str) -> str | None:
@@ -62,4 +77,4 @@ def _splits(path: PurePath) -> set[str]:
 
 def _stem(path: PurePath) -> frozenset[str]:
     """The words of a path that name neither its split nor its number among the files."""
-    return frozenset(word for word in _words(path) if word.isalpha() and not _split_of(word)) - {"gz"}
+    return frozenset(NUMBER_OR_HASH.sub("", word) for word in _words(path) if not _split_of(word)) - {"", "gz"}

@@ -1,9 +1,7 @@
 """Images in a Parquet table."""
 
-import json
 from collections.abc import Sequence
 
-from fpray.core.errors import JobError
 from fpray.core.work import Failure, InputRow, Record
 from fpray.inputs.files.joined import JoinedFiles
 from fpray.inputs.labelled import check_holds_classes
@@ -22,7 +20,9 @@ class ParquetImages(Source):
         self.others = OtherColumns(records.types, in_use={self.image_column, self.label_column})
         self.columns = {"label": int} | self.others.types
         if self.label_column is not None:
-            self.numbering = _numbering(self.rows, self.label_column)
+            check_holds_classes(records, self.label_column)
+            labels = set(records.values_in(self.label_column)) - {None}
+            self.numbering = Numbering.of(labels, records.class_names(self.label_column))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -42,18 +42,3 @@ class ParquetImages(Source):
 def is_file_content(cell: object) -> bool:
     """Is it a cell such as `ParquetImages` takes?"""
     return isinstance(cell, bytes) or (isinstance(cell, dict) and "bytes" in cell)
-
-
-def _numbering(records: JoinedFiles, label_column: str) -> Numbering:
-    check_holds_classes(records, label_column)
-    first, *others = (_hugging_face_classes(metadata, label_column) for metadata in records.metadata)
-    if any(classes != first for classes in others):
-        raise JobError(f"data.source: its files record different names for the classes of `{label_column}`.")
-    return Numbering.of(set(records.values_in(label_column)) - {None}, first)
-
-
-def _hugging_face_classes(metadata: dict[bytes, bytes], label_column: str) -> list[str] | None:
-    """The names that Hugging Face's `datasets` records for a column of class numbers."""
-    description = json.loads(metadata.get(b"huggingface", "{}"))
-    columns = description.get("info", {}).get("features", {})
-    return columns.get(label_column, {}).get("names")

@@ -33,12 +33,15 @@ class ImagePaths(Labelled):
         written = (as_plain_text(record.get(self.path_column), "path") or "").strip()
         table_folder = posixpath.dirname(self.records.file_of(position).path)
         path = written if is_uri(written) else posixpath.join(table_folder, written.replace("\\", "/"))
+        missing = Failure(f"there is no readable file `{written}`, counting from the table's folder")
+        if "\0" in path:
+            return missing
         if path not in self.files:
             self.files[path] = File.at(path)
         try:
-            return self.files[path].read()
-        except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError):
-            return Failure(f"there is no readable file `{written}`, counting from the table's folder")
+            return self.files[path].read() if self.files[path].exists else missing
+        except (IsADirectoryError, PermissionError):
+            return missing
 
 
 def are_image_paths(cells: Sequence[object]) -> bool:

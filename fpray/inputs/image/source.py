@@ -7,7 +7,7 @@ from pathlib import Path, PurePath
 from fpray.core.errors import JobError
 from fpray.inputs.files.file import File
 from fpray.inputs.files.listing import Files, find_files
-from fpray.inputs.files.opening import PARQUET_SUFFIXES, open_records, refuse_idle_keys, tables_among
+from fpray.inputs.files.opening import PARQUET_SUFFIXES, open_records, refuse_other_formats_keys, tables_among
 from fpray.inputs.files.records import Records
 from fpray.inputs.files.splits import files_of_split
 from fpray.inputs.image.arrays import open_idx, open_npz
@@ -40,7 +40,7 @@ def open_images(data: Data, folder: Path, default_split: str = "test") -> Source
     split = data.split or default_split
     renamed = renamed_columns(data, "image", "label")
     if data.source in NAMED_DATA_SETS:
-        refuse_idle_keys(data, suffix="")
+        refuse_other_formats_keys(data, suffix="")
         if split == "all":
             raise JobError(f"data.split: {data.source} has `train` and `test`.")
         file = File.at(fetch(data.source, split))
@@ -49,7 +49,7 @@ def open_images(data: Data, folder: Path, default_split: str = "test") -> Source
     storage, files = _only_storage(find_files(data.source, folder), data.source)
     if storage is ImageStorage.TABLE:
         return _open_table(data, folder, default_split, renamed)
-    refuse_idle_keys(data, suffix="")
+    refuse_other_formats_keys(data, suffix="")
     if renamed and storage is not ImageStorage.NPZ:
         raise JobError(f"data.columns: {storage} have no columns to rename. Leave this key out.")
     source = _open(storage, files, data, split, renamed)

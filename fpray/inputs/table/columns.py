@@ -34,9 +34,6 @@ PERHAPS_THOUSANDS = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
 DECORATED_NUMBER = r"[$€£]? ?-?\d[\d.,' \xa0]*([%$€£]| [^\W\d]{1,3})?"
 """A number with a currency, a unit or separators."""
 MOSTLY = 0.5
-TOTALS_ROUNDING = 1e-3
-FEWEST_TERMS = 3
-"""A row can be the sum of fewer others by chance."""
 MOST_CATEGORIES_IN_MESSAGE = 10
 
 
@@ -85,6 +82,9 @@ def written_column(cells: pd.Series, fitted_categories: Sequence[str], semicolon
 
     `semicolons` says that those separated the file's cells, and `is_listed` that `model.categorical` has the column.
     """
+    if not fitted_categories and (plain := _plain_numbers(cells, semicolons)):
+        return plain
+
     marks_of_gaps = MISSING - {category.strip() for category in fitted_categories}
     # Each different cell is read once, under the position of its first row.
     codes, _ = pd.factorize(cells, use_na_sentinel=False)
@@ -98,20 +98,18 @@ def written_column(cells: pd.Series, fitted_categories: Sequence[str], semicolon
     return column._replace(values=column.values[codes])
 
 
-def refuse_totals(columns: Sequence[Column]) -> None:
-    """A first or last row that holds the sums of the others is no input, and would distort every spread."""
-    numbers = [column.values for column in columns if column.kind in ("int", "float")]
-    for row in (0, len(columns[0].values) - 1):
-        are_sums = [_is_sum(values, row) for values in numbers if np.isfinite(values[row])]
-        if sum(are_sums) > MOSTLY * len(are_sums):
-            raise JobError(f"data.source: input {row} holds the totals of the other rows. Delete that row.")
-
-
-def _is_sum(values: NDArray[np.floating], row: int) -> bool:
-    others = np.delete(values, row)
-    terms = others[np.isfinite(others) & (others != 0)]
-    is_sum = np.isclose(terms.sum(dtype=float), values[row], rtol=TOTALS_ROUNDING, atol=0)
-    return len(terms) >= FEWEST_TERMS and bool(is_sum) and abs(values[row]) > np.abs(terms).max()
+def _plain_numbers(cells: pd.Series, semicolons: bool) -> Column | None:
+    """A column of nothing but plain numbers, read without any copy of its text. None if it needs a closer look."""
+    texts = pa.array(cells)
+    try:
+        values = texts.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    except pa.ArrowInvalid:
+        return None
+    if not np.isfinite(values).all():
+        return None
+    if cells.str.fullmatch(WHOLE_NUMBER).all():
+        return Column(values + 0, "int")  # Whole numbers have no minus zero.
+    return None if semicolons else Column(values, "float")
 
 
 def coded_alike(column: Column, background: Column, name: str) -> tuple[Column, Column]:

@@ -17,8 +17,9 @@ from fpray.inputs.labelled import LABEL_COLUMNS, Labelled
 from fpray.inputs.memory import InMemory, as_array, as_labels
 from fpray.inputs.roles import Renamed, find_column, renamed_columns
 from fpray.inputs.settings import BACKGROUND_SPLIT, Data, reading_background
-from fpray.inputs.table.columns import Column, Values, coded_alike, refuse_totals, typed_column, written_column
+from fpray.inputs.table.columns import Column, Values, coded_alike, typed_column, written_column
 from fpray.inputs.table.layout import Layout
+from fpray.inputs.table.margins import refuse_rows_of_no_data
 
 HASHED_GAP = -np.pi
 """What a missing value is hashed as, since NaN has many patterns of bits. Experiments' ids depend on it."""
@@ -70,6 +71,11 @@ class TableSource(Labelled):
         listed = {_same_column(name, names, "model.categorical: the") for name in expected.categorical}
         super().__init__(records, label_column, names_in_data, expected.classes or ())
 
+        if not expected.columns and not records.agree_on_order(names_in_data):
+            raise JobError(
+                "model.columns: the data's files or records have their columns in different orders. "
+                "List the model's, in its order."
+            )
         if not names:
             raise JobError("data.source: the table has no column beside its label, so there is nothing to explain.")
 
@@ -84,7 +90,7 @@ class TableSource(Labelled):
             with reading_background():
                 background = read_background(names)
                 others = {name: column_of(background, name, cells) for name, cells in _cells(background, names)}
-                refuse_totals(list(others.values()))
+                refuse_rows_of_no_data(list(others.values()))
 
         self.features: list[Column] = []
         for name, (_, cells) in zip(names, _cells(records, names_in_data), strict=True):
@@ -95,7 +101,7 @@ class TableSource(Labelled):
             else:
                 column, others[name] = coded_alike(column_of(records, name, cells), others[name], name)
             self.features.append(column)
-        refuse_totals(self.features)
+        refuse_rows_of_no_data(self.features)
 
         self.background_features = list(others.values())
         self.layout = Layout.of(names, self.background_features or self.features, listed)

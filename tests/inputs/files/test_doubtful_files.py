@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import fpray
-from fpray.inputs.settings import Data
+from fpray.inputs.settings import Data, DataWithBackground
 from fpray.inputs.table.source import Expected, open_table
 from fpray.inputs.text.prompts import open_prompts
 from fpray.inputs.text.source import open_texts
@@ -34,6 +34,10 @@ def table(data, folder):
         ("a.csv", "prompt\na;b\nc;d\n", ["a;b", "c;d"]),
         ("a.csv", "prompt,answer\n'tis,a\nboys',c\n#1,d\n", ["'tis", "boys'", "#1"]),
         ("a.csv", "Prompt\n\nprompt,id\nhello,1\n", ["hello"]),
+        ("a.csv", "# made by x, y\nprompt,answer\nhello,1\n", ["hello"]),
+        ("a.csv", "Quiz, 2024, v2\nprompt,answer,category\nhello,1,x\n", ["hello"]),
+        ("a.csv", "prompt,\nfirst,\nsecond,fix this\n", ["first", "second"]),
+        ("a.json", '\ufeff [ {"prompt": 0.50, "x": NaN} , {"prompt": "]"}\n]\n', ["0.50", "]"]),
         ("a.csv", "prompt,note,note\nhello,1,2\n", ["hello"]),
         ("a.tsv", 'prompt\tanswer\n"Fine" work\t1\nC:\\dir\t0\n', ['"Fine" work', "C:\\dir"]),
         ("a.tsv", 'prompt\tanswer\n"if x:\n\tgo"\t1\n"a\tb\nc"\t2\n', ["if x:\n\tgo", "a\tb\nc"]),
@@ -52,6 +56,9 @@ def test_the_rows_that_were_meant(read, name, content, prompts):
         ("a.csv", "prompt,prompt\na,b\n", "two columns are called `prompt`"),
         ("a.csv", "prompt,answer\na,b\nprompt,answer\nc,d\n", "line 3 repeats the header"),
         ("a.csv", "prompt\n", "has no rows"),
+        ("a.csv", 'prompt,answer\n"Say \\"hi\\" now",1\n\\frac,2\n', "stray or unclosed quote"),
+        ("a.txt", "id,prompt,answer\n1,a,b\n", "looks like a table"),
+        ("a.json", '[{"prompt": "a"}]\n[{"prompt": "b"}]', "more after its JSON array"),
         ("a.csv.gz", "prompt\na\n", "Not a gzipped file"),
         ("a.tsv", 'prompt\tanswer\n"Start\t1\nend"\t0\n', "1 rows if its quotes enclose cells, and 2"),
         ("a.txt", "prompt\tanswer\r\nTwo and two\t4\r\n", "looks like a table"),
@@ -98,6 +105,8 @@ def named(*names):
         (["training.csv", "test.csv"], ["test.csv"]),
         (["x-train-0-of-2.csv", "x-train-1-of-2.csv", "x-test-0-of-1.csv"], ["x-test-0-of-1.csv"]),
         (["train2017/a.csv", "test2017/a.csv"], ["test2017/a.csv"]),
+        (["TrainReviews.csv", "TestReviews.csv"], ["TestReviews.csv"]),
+        (["xtrain.csv", "xtest.csv"], ["xtest.csv"]),
         (["feb.csv", "jan.csv"], ["feb.csv", "jan.csv"]),
     ],
 )
@@ -122,6 +131,12 @@ def test_files_are_neither_merged_nor_dropped_on_a_hunch(read, names):
     assert read({}, split="train") == ["train.csv"]
 
 
+@pytest.mark.parametrize("names", [["dev.csv", "val.csv"], ["test_car3.csv", "train_bus2.csv"]], ids=str)
+def test_names_that_only_resemble_a_set_of_splits(read, names):
+    with pytest.raises(fpray.JobError, match="may be different splits"):
+        read(named(*names))
+
+
 def test_a_column_that_one_file_lacks_matters_only_if_it_is_used(read):
     assert len(read({"1.csv": "a,b,note\n1,2,x\n", "2.csv": "B,A\n4,3\n"}, table)) == 2
     with pytest.raises(fpray.JobError, match=r"3.csv lacks the column `b`"):
@@ -138,11 +153,54 @@ def test_half_of_a_pair_is_explained_only_on_request(read):
     assert read({}, open_texts, columns={"text": "sentence"}) == ["Me."]
 
 
-def test_a_row_of_totals_is_named(read):
-    rows = "1.5,2\n2.25,3\n4,7\n"
-    with pytest.raises(fpray.JobError, match="input 3 holds the totals"):
-        read({"a.csv": f"a,b\n{rows}7.75,12\n"}, table)
-    with pytest.raises(fpray.JobError, match="input 0 holds the totals"):
-        read({"a.csv": f"a,b\n7.75,\n{rows}"}, table)
-    assert len(read({"a.csv": f"a,b\n{rows}7.75,5\n"}, table)) == 4
-    assert len(read({"a.csv": "a,b\n0,0\n0,1\n1,0\n1,1\n"}, table)) == 4
+ROWS = "1.5,2\n2.25,3\n4,7\n1,1\n2,2\n3,1\n"
+TOTALS = "13.75,16\n"
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        (ROWS + TOTALS, "input 6 holds the totals"),
+        (TOTALS + ROWS, "input 0 holds the totals"),
+        (ROWS + TOTALS + ROWS + TOTALS, "input 6 holds the totals"),
+        (ROWS + TOTALS + "2.29,2.67\n", "input 6 holds the totals"),
+        (ROWS + "NA,\n", "input 6, has none of the model's columns"),
+    ],
+)
+def test_a_row_at_the_margin_is_named(read, rows, cause):
+    with pytest.raises(fpray.JobError, match=cause):
+        read({"a.csv": f"a,b\n{rows}"}, table)
+
+
+@pytest.mark.parametrize("rows", [ROWS + "13.75,5\n", "0,0\n0,1\n1,0\n1,1\n", "1,x\n0,x\n2,x\n1,x\n4,x\n"])
+def test_a_sum_by_chance_is_an_input(read, rows):
+    assert len(read({"a.csv": f"a,b\n{rows}"}, table)) == rows.count("\n")
+
+
+def test_a_model_without_names_gets_no_columns_in_a_doubtful_order(read):
+    files = {"a.jsonl": '{"a": 9, "c": 1}\n{"a": 1, "b": 9, "c": 2}'}
+    with pytest.raises(fpray.JobError, match=r"model\.columns.*different orders"):
+        read(files, lambda data, folder: open_table(data, folder, Expected()))
+    assert read({}, table)[1].tolist() == [1, 9]
+
+
+def test_a_copy_is_not_read_twice_and_a_description_not_at_all(read):
+    assert read({"a.csv": "prompt\na\n", "datapackage.json": "{}", "~$a.xlsx": ""}) == ["a"]
+    with pytest.raises(fpray.JobError, match="may be a copy"):
+        read({"a.csv.gz": ""})
+
+
+def test_formulas_without_values_matter_only_if_they_are_used(read, tmp_path):
+    pd.DataFrame({"prompt": ["a"], "a": [1], "b": ["=B2*2"]}).to_excel(tmp_path / "a.xlsx", index=False)
+    assert read({}) == ["a"]
+    with pytest.raises(fpray.JobError, match="formulas of `b` have no values"):
+        read({}, table)
+
+
+def test_an_encoding_may_be_for_just_one_of_the_data_and_its_background(tmp_path):
+    frame = pd.DataFrame({"a": [1, 2], "b": ["é", "e"]})
+    frame.to_csv(tmp_path / "a.csv", index=False, encoding="utf-16")
+    frame.to_parquet(tmp_path / "a.parquet")
+    for source, background in [("a.csv", "a.parquet"), ("a.parquet", "a.csv")]:
+        data = DataWithBackground(source=source, background=background, encoding="utf-16")
+        assert open_table(data, tmp_path, Expected(), data.of_background).layout.texts == (None, ("e", "é"))

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 import pytest
 
-from fpray.inputs.files import packed
+from fpray.inputs.files import formats, packed
 from fpray.inputs.settings import Data
 from fpray.inputs.table.source import Expected, open_table
 from fpray.inputs.text.prompts import open_prompts
@@ -28,10 +28,11 @@ def delimited(name="t.csv", title="", data=None, encoding="utf-8", **options):
     return write
 
 
-def as_json(name, dump):
+def as_json(name, dump, encoding="utf-8"):
     def write(frame, folder):
-        content = dump(frame.astype(object).where(frame.notna(), None).to_dict("records")).encode()
+        content = dump(frame.astype(object).where(frame.notna(), None).to_dict("records")).encode(encoding)
         (folder / name).write_bytes(gzip.compress(content) if name.endswith(".gz") else content)
+        return {"encoding": encoding}
 
     return write
 
@@ -80,6 +81,7 @@ FORMS = {
     "cp1252": delimited(encoding="cp1252", data={"encoding": "cp1252"}),
     "UTF-16": delimited("t.tsv", sep="\t", encoding="utf-16", data={"encoding": "utf-16"}),
     "JSON array": as_json("t.json", lambda records: json.dumps(records, indent=2)),
+    "JSON array in UTF-16": as_json("t.json", json.dumps, "utf-16"),
     "JSON lines": as_json("t.jsonl", json_lines),
     "JSON lines in .json.gz": as_json("t.json.gz", json_lines),
     "workbook": workbook,
@@ -94,6 +96,7 @@ FORMS = {
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
     monkeypatch.setattr(packed, "MOST_CHUNK_ROWS", 2)
+    monkeypatch.setattr(formats, "HEAD_CHARACTERS", 7)
 
 
 def written(frame, form, folder):
