@@ -112,7 +112,7 @@ class DonorRows(NamedTuple):
             stage,
             digests=stage.digests | {"data for the donors": self.digest},
             query=f"SELECT *, ({FAILED_DONORS}) AS failed_donors FROM (\n{stage.query}\n) ORDER BY input_id",
-            parameters={"donors": [] if self.background_digest else [row.id for row in self.rows]},
+            parameters={**stage.parameters, "donors": [] if self.background_digest else [row.id for row in self.rows]},
         )
 
 

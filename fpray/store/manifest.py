@@ -115,10 +115,10 @@ class Manifest:
             )
         except (ValueError, KeyError, TypeError, OSError) as error:
             raise RunError(f"{folder}/{MANIFEST} is damaged, or is not fpray's: {error!r}") from error
-        manifest._refuse_other_files(folder)
+        manifest.refuse_other_files(folder)
         return manifest
 
-    def _refuse_other_files(self, folder: Folder) -> None:
+    def refuse_other_files(self, folder: Folder) -> None:
         """A run may come from anybody, so its manifest must lead to no file but its own parts."""
         parts = [part for commit in self.commits for part in commit.parts.values()]
         strays = [name for name in self.schemas if not TABLE_NAME.fullmatch(name)]

@@ -31,6 +31,7 @@ def answers(results, kind):
 
 
 @pytest.mark.parametrize("name", ["audit", "images", "prototypes", "rationales", "rules", "sae"])
+@pytest.mark.slow
 def test_columns_that_are_named_for_each_word_of_our_sql(name):
     kind = fpray.open(RUNS / name).manifest.kind
     plain = with_data_columns(fpray.open(RUNS / name), [])

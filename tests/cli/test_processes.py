@@ -102,6 +102,7 @@ def test_killed_and_interrupted_runs_end_as_an_uninterrupted_one(ray_cluster, tm
 
 
 # It takes a while, and yet is not marked as slow: no other test shows that the embedded Ray is closed.
+@pytest.mark.slow
 def test_the_demo_stays_on_loopback_and_keeps_the_console_quiet(tmp_path):
     if not (shutil.which("strace") and shutil.which("ip")) or subprocess.run(["unshare", "-n", "true"]).returncode:
         pytest.skip("needs strace, ip and the right to make a network namespace")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 from support import FPRAY, ROOT
 
 import fpray
@@ -23,6 +24,7 @@ def package_with_halving(folder):
     registry.write_text(registry.read_text().replace(REGISTRY, REGISTRY + REGISTRATION))
 
 
+@pytest.mark.slow
 def test_a_toy_family_runs_sums_up_verifies_and_reports(tmp_path):
     def command(*arguments):
         environment = os.environ | {"PYTHONPATH": str(tmp_path)}

@@ -66,6 +66,7 @@ def test_it_verifies_from_its_stored_settings_and_from_its_job(ray_cluster, tmp_
     assert verified.passed and [row["traces"] for row in verified.checked] == [39, 4]
 
 
+@pytest.mark.slow
 def test_a_released_run_of_rules_gets_its_lift_and_keeps_its_traces(ray_cluster, tmp_path):
     copy = shutil.copytree(RELEASED, tmp_path / "released")
     folder, job = copy / "runs" / "rules", copy / "jobs" / "rules.yaml"

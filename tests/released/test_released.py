@@ -85,6 +85,7 @@ def test_a_job_still_has_the_ids_of_its_run(name):
 
 
 @pytest.mark.parametrize("name", RUNS)
+@pytest.mark.slow
 def test_a_run_verifies_and_resumes_to_the_same_answers(ray_cluster, copy, name):
     folder, job = copy / "runs" / name, copy / "jobs" / f"{name}.yaml"
     verified = fpray.verify(folder, job=job, set=AS_RELEASED.get(name), quiet=True)

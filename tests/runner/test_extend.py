@@ -13,7 +13,7 @@ from fpray.core import uris
 from fpray.runner.shards import shards
 from fpray.store.folder import LocalFolder
 
-pytestmark = pytest.mark.usefixtures("ray_cluster")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_cluster")]
 RELEASED = ROOT / "tests" / "released" / "0.2.0"
 SMALL = job(12, controls=["random_mask"], checks=["monotone"], verdict={"sample": 3, "donors": 2})
 LARGER = {"data.limit": 20}

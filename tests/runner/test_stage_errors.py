@@ -8,7 +8,7 @@ from support import encoded, job, pixels
 
 import fpray
 
-pytestmark = pytest.mark.usefixtures("ray_cluster")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_cluster")]
 FRAGILE = """
 import pathlib, sys, torch
 
@@ -60,7 +60,7 @@ def test_twins_that_fail(tmp_path):
 
 
 def test_an_input_of_the_verdicts_sample_on_which_the_model_raises(tmp_path):
-    fault = "assert not (frame := in_stage('explained.py')) or frame.f_locals['row'].id != 1"
+    fault = "assert not (frame := in_stage('explained.py')) or getattr(frame.f_locals.get('row'), 'id', 0) != 1"
     fragile = fragile_job(tmp_path, fault, 20, verdict={"sample": 3, "donors": 2})
     assert_counted_and_mended(fragile, tmp_path, "lrp: verdict", 1, of=3)
 

@@ -10,7 +10,7 @@ from support import IMAGES, job
 
 import fpray
 
-pytestmark = pytest.mark.usefixtures("ray_cluster")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_cluster")]
 OLD = job(3, verdict={"sample": 2, "donors": 2})
 MOODY = """
 import os, torch

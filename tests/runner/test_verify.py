@@ -68,7 +68,8 @@ def test_the_other_families_are_verified_too(ray_cluster, tmp_path, kind):
         code = "from fpray.families.prototypes.architectures import *\nbuild = lambda: ProtoDNN((1, 28, 28), 10, 5)"
         (tmp_path / "nets.py").write_text(code)
         model = {"source": f"{tmp_path}/nets.py:build", "input_shape": [1, 28, 28]}
-        raw = job(3, kind=kind, model=model, explainer=None, controls=None)
+        raw = job(3, kind=kind, model=model, explainer=None)
+        del raw["controls"]
     (tmp_path / "mine.py").write_text("def early(step, first):\n    return step['prediction'] == first['prediction']")
     properties = ["same-prediction", f"{tmp_path}/mine.py:early"]
     run = fpray.run(raw | {"name": "lrp", "properties": properties}, tmp_path / "run", workers=1)

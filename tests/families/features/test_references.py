@@ -138,7 +138,7 @@ def test_a_stored_row_plans_to_the_same_experiment(penguins):
     [
         (lambda rows: rows.drop(columns="island"), "data.background: the model's column `island` is not there"),
         (lambda rows: rows.assign(bill_depth_mm="deep"), "data.background: the column `bill_depth_mm` holds text"),
-        (lambda rows: rows.assign(bill_depth_mm=np.inf), "data.background: none of 32 inputs tried can be used"),
+        (lambda rows: rows.assign(bill_depth_mm=np.inf), "data.background: the column `bill_depth_mm` has no finite"),
     ],
 )
 def test_a_background_that_does_not_fit_is_refused(penguins, tmp_path, spoil, message):

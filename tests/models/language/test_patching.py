@@ -117,7 +117,8 @@ def test_the_columns_of_a_trace_restate_the_hooked_passes():
         assert step["top_probabilities"] == pytest.approx(own.exp().topk(5).values.tolist(), abs=1e-5)
         assert step["top_tokens"] == tokenizer().convert_ids_to_tokens(own.topk(5).indices)
         assert (step["answer_rank"], step["norm"]) == (rank, pytest.approx(z.norm().item() * 1.8**k, rel=1e-4))
-        assert (step["holds_kl_below"], step["holds"]) == (kl < 2, kl < 2 and rank <= 5)
+        is_same_token = own.argmax() == log_p[0].argmax()
+        assert (step["holds_kl_below"], step["holds"]) == (kl < 2, kl < 2 and rank <= 5 and is_same_token)
 
 
 @pytest.mark.parametrize("gain", [1e15, 1e30])

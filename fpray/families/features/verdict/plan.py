@@ -24,11 +24,19 @@ EXPLANATIONS_PER_TEST = 2
 ACTIVATIONS_PER_SHARD = 500_000_000
 LARGEST_SHARD = 100
 WITH_THE_TESTED = f"""
-SELECT *, can_be_tested AND row_number() OVER (PARTITION BY can_be_tested ORDER BY md5(input_id::VARCHAR))
-    <= {TESTED_FOR_BLINDNESS} AS is_tested
-FROM (SELECT *, list_contains(first_mask, true) AND first_mask <> live_mask AS can_be_tested FROM ({MASKS_QUERY}))
+WITH of_the_sample AS ({MASKS_QUERY.replace("$inputs", "$sample")}),
+tested AS (
+    SELECT input_id FROM of_the_sample
+    WHERE list_contains(first_mask, true) AND first_mask <> live_mask
+    ORDER BY md5(input_id::VARCHAR) LIMIT {TESTED_FOR_BLINDNESS}
+)
+SELECT *, input_id IN (FROM tested) AS is_tested
+FROM of_the_sample SEMI JOIN (SELECT unnest($inputs) AS input_id) USING (input_id)
 """
-"""The test for blindness takes inputs whose first explanation made a choice: it kept some features, and not all."""
+"""The test for blindness takes inputs whose first explanation made a choice: it kept some features, and not all.
+
+They are chosen from the whole sample, also where `verify` measures only a part of it.
+"""
 
 
 def plan_stages(job: FeaturesJob, plan: RunPlan, experiment_id: str, workspace: Workspace) -> list[Measurement]:
@@ -74,4 +82,5 @@ def _lift(job: FeaturesJob, plan: RunPlan, experiment_id: str, workspace: Worksp
         query=WITH_THE_TESTED,
     )
     seconds = workspace.once((model.digest, "seconds per pass"), lambda: seconds_per_pass(system))
-    return replace(donors.given_to(stage), seconds=seconds * passes)
+    stage = replace(stage, parameters={"sample": input_ids}, seconds=seconds * passes)
+    return donors.given_to(stage)

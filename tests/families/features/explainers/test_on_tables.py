@@ -87,6 +87,6 @@ def test_lime_is_limes_regression_on_medians_and_modes(engine):
 def test_a_torch_module_keeps_the_columns_that_lift_it_above_the_median(explainer):
     net, rows = torch.nn.Linear(3, 2), np.array([[3.0, 3, 1], [2, 2, 2], [1, 1, 3]])
     net.weight.data, net.bias.data = torch.tensor([[1.0, -1, -1], [0, 0, 0]]), torch.tensor([3.0, 0])
-    traced = fpray.trace(net, rows, {"name": explainer} | MEDIAN, background=rows)
+    traced = fpray.trace(net, rows, {"name": explainer} | MEDIAN, background=np.tile(rows, (3, 1)))
     texts = traced.sql("SELECT text FROM steps WHERE input_id = 0").fetchall()
     assert texts == [("x0 = 3, x1 = 3, x2 = 1",), ("x0 = 3, x2 = 1",)]

@@ -24,7 +24,7 @@ PIXELS_PER_STEP = 8
 
 
 def traced(model, inputs, explainer, sample="all", **settings):
-    verdict = {"curves": True, "sample": sample, "donors": 2}
+    verdict = {"curves": True, "sample": sample, "donors": 2 if sample else None}
     return fpray.trace(model, inputs, explainer, controls=[], verdict=verdict, **settings)
 
 

@@ -13,7 +13,6 @@ from support import demo_net, images, records
 
 import fpray
 from fpray.families.features.pictures import overview
-from fpray.report.views import Views
 
 ORDERINGS = Path(__file__).with_name("orderings.py")
 BLACK, ORANGE, WHITE = (0, 0, 0), (213, 94, 0), (255, 255, 255)
@@ -24,7 +23,7 @@ def traced(model, inputs, explainer, **verdict):
 
 
 def figures(results, title):
-    views = Views(results.sql, "")
+    views = results._views
     return [figure for figure in overview(views, views.experiments) if figure.title.startswith(title)]
 
 
@@ -99,7 +98,7 @@ def test_a_table_lists_its_most_kept_columns():
 
 
 def test_without_a_verdict_there_is_no_picture():
-    results = traced(demo_net(), images(2), "lrp", sample=0)
+    results = traced(demo_net(), images(2), "lrp", sample=0, donors=None)
     assert figures(results, "Mean fixed points") + figures(results, "Deletion") == []
 
 
