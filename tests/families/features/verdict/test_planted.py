@@ -45,6 +45,7 @@ def test_a_fixed_patch_is_pointed_out_and_an_honest_model_has_no_shortcut():
     top, left = (int(sentence.split(word)[1].split()[0]) for word in ("rows", "columns"))
     assert top in (0, 4) and left in (0, 4)  # The patch covers rows and columns 2 to 5.
     assert shortcuts(demo_net(), images(200), "lrp") == []
+    assert shortcuts(demo_net(), images(200), {"name": "lime", "samples": 100}) == []
 
 
 def test_a_trigger_word_is_pointed_out_with_its_class():

@@ -1,5 +1,5 @@
 -- A sentence for each informative experiment whose fixed points gather in one place. docs/verdict.md gives the rule.
--- A strip can lie across eight squares of an image, so there the best square is held against the ninth.
+-- A small patch of an image can lie across four squares, so there the best square is held against the fifth.
 WITH ranked AS (
     SELECT
         experiment,
@@ -19,7 +19,7 @@ described AS (
 gathered AS (
     SELECT *
     FROM described
-    WHERE shares[1] - greatest(kept_elsewhere, shares[if(features IN ('words', 'columns'), 2, 9)]) >= 0.2 + 1 / sqrt(inputs)
+    WHERE shares[1] - greatest(kept_elsewhere, shares[if(features IN ('words', 'columns'), 2, 5)]) >= 0.2 + 1 / sqrt(inputs)
     QUALIFY row_number() OVER (PARTITION BY experiment ORDER BY class IS NULL DESC, shares[1] DESC, class) = 1
 )
 SELECT
