@@ -8,11 +8,13 @@ from zipfile import BadZipFile
 
 from fpray.core.errors import JobError
 from fpray.inputs.files.delimited import read_delimited
-from fpray.inputs.files.formats import read_json, read_lines, read_workbook
 from fpray.inputs.files.joined import JoinedFiles
+from fpray.inputs.files.json_records import read_json
+from fpray.inputs.files.lines import read_lines
 from fpray.inputs.files.listing import Files, find_files
 from fpray.inputs.files.packed import Packed, TableFile
 from fpray.inputs.files.splits import files_of_split
+from fpray.inputs.files.workbook import read_workbook
 from fpray.inputs.settings import Data
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
@@ -88,7 +90,7 @@ def _suffix(path: PurePath) -> str:
 def _encoding(data: Data) -> str:
     try:
         name = codecs.lookup(data.encoding or "utf-8").name
-        "".encode(name)
+        "".encode(name)  # Python also has codecs that are not for text.
     except LookupError:
         raise JobError(f"data.encoding: Python knows no `{data.encoding}`. Try cp1252 or utf-16.") from None
     return "utf-8-sig" if name == "utf-8" else name  # That drops a byte order mark.

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 import pytest
 
-from fpray.inputs.files import formats, packed
+from fpray.inputs.files import json_records, packed
 from fpray.inputs.settings import Data
 from fpray.inputs.table.source import Expected, open_table
 from fpray.inputs.text.prompts import open_prompts
@@ -96,7 +96,7 @@ FORMS = {
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
     monkeypatch.setattr(packed, "MOST_CHUNK_ROWS", 2)
-    monkeypatch.setattr(formats, "HEAD_CHARACTERS", 7)
+    monkeypatch.setattr(json_records, "HEAD_CHARACTERS", 7)
 
 
 def written(frame, form, folder):
