@@ -154,7 +154,10 @@ class JoinedFiles(Records):
         for start in range(0, len(names), group_size):
             some_names = names[start : start + group_size]
             table = self._table(some_names)
-            yield from (table[name].to_pandas() for name in some_names)
+            for name in some_names:
+                yield table[name].to_pandas()
+                pa.default_memory_pool().release_unused()
+            del table  # Before the next is read.
 
     def _table(self, names: Sequence[str]) -> pa.Table:
         self.require(*names)
