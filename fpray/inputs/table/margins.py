@@ -46,7 +46,7 @@ def _sums_in(values: NDArray[np.floating]) -> dict[int, int]:
             if _stands_out(values, start + place):
                 found[start + place] = int(terms_above[place])
         total += some.sum()
-        n_terms += np.count_nonzero(some)
+        n_terms += int(np.count_nonzero(some))
 
     first_is_sum = np.isclose(values[0], total - values[0], ROUNDING, atol=0)
     if first_is_sum and abs(values[0]) > np.nanmax(abs(values[1:]), initial=0):
