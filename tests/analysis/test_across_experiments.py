@@ -10,6 +10,7 @@ import fpray
 from fpray.results import Traced
 from fpray.store.manifest import Manifest
 
+pytestmark = pytest.mark.slow
 RELEASED = ROOT / "tests" / "released" / "0.2.0" / "runs"
 SWEEP = job(12, controls=None, sweep={"explainer": [{"name": "lrp"}, {"name": "lime", "samples": 40}]})
 

@@ -12,7 +12,7 @@ from support import IMAGES, MODEL, assert_same_tables, command, encoded, job, pi
 import fpray
 from fpray.store.folder import LocalFolder
 
-pytestmark = pytest.mark.usefixtures("ray_cluster")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_cluster")]
 SWEEP = job(300, sweep={"explainer.name": ["lrp", "random"]})
 
 
@@ -85,7 +85,6 @@ def test_other_weights_are_refused_or_replace_the_results(copy, tmp_path):
 
 
 @pytest.mark.parametrize("survived", range(5))
-@pytest.mark.slow
 def test_a_driver_that_dies_at_any_write_loses_and_doubles_nothing(original, tmp_path, monkeypatch, survived):
     write, writes = LocalFolder.write, iter(range(1000))
 

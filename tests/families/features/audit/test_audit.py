@@ -19,6 +19,9 @@ NETS = """
 import torch
 from torch import nn
 
+pytestmark = pytest.mark.slow
+
+
 def layer(*rows):
     linear = nn.Linear(len(rows[0]), len(rows), bias=False)
     linear.weight.data = torch.tensor(rows)
