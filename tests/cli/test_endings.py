@@ -114,8 +114,10 @@ def test_a_dead_ray_is_named_and_no_input_takes_the_blame(ray_cluster, folder, n
         wait_for(lambda: not is_alive(process))
 
     status, said = disturbed(folder, moment, kill_it)
-    assert status == 1 and len(said) == 1, said
-    assert said[0].startswith("fpray: Ray has died") and name in said[0]
+    # Ray's C++ may log what it had under way, straight to standard error.
+    ours = [line for line in said if line.startswith("fpray:")]
+    assert status == 1 and len(ours) == 1 and not any("Traceback" in line for line in said), said
+    assert ours[0].startswith("fpray: Ray has died") and name in ours[0]
     assert_resumes(folder)
 
 
