@@ -76,16 +76,6 @@ class Cut:
         """The paper's s(x, I), for a mask per input, or for many masks of a single input."""
         return torch.where(self.spread(masks), self.x, self.baseline)
 
-    def supports(self, masks: Tensor) -> Tensor:
-        """`support` for many masks of a single input, without a gradient. Choosing by bits is quicker, and exact."""
-        if self.x.dtype != torch.float32:
-            return self.support(masks)
-        own_bits = self.x.view(torch.int32)
-        baseline_bits = self.baseline.view(torch.int32)
-        all_ones_where_kept = self.spread(-masks.to(torch.int32))
-        changes = all_ones_where_kept & (own_bits ^ baseline_bits)
-        return changes.bitwise_xor_(baseline_bits).view(torch.float32)
-
     def pool(self, scores: Tensor) -> Tensor:
         """From a score for each channel of each place to their sum in each feature, on the CPU."""
         if scores.shape[1] > 1:

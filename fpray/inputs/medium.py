@@ -140,9 +140,9 @@ class Medium(ABC, Generic[Decoded]):
     def elsewhere(self, mask: Mask, live: Mask, cutting: Cutting, stream: np.random.RandomState, count: int) -> Mask:
         """`count` chance masks, each moved round the ring of live features. All those are then equally often kept."""
         ring = self.ring(live, cutting)
-        offsets = (stream.random(count) * len(ring)).astype(np.int64)
         moved = np.zeros((count, len(mask)), bool)
-        moved[:, ring] = mask[ring][np.arange(len(ring)) - offsets[:, None]]
+        for one, share in zip(moved, stream.random(count), strict=True):
+            one[ring] = np.roll(mask[ring], int(share * len(ring)))
         return moved
 
     def ring(self, live: Mask, cutting: Cutting) -> Integers:

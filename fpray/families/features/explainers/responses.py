@@ -26,25 +26,19 @@ def responses(
     within a step, across steps, and across targets.
     """
     masks = masks & query.masks.cpu().numpy()
-    keys = _as_bytes(np.packbits(masks, axis=1))
+    keys = list(map(bytes, np.packbits(masks, axis=1)))
     target = int(query.target)
     classes = range(model.n_classes) if model.n_classes <= MOST_CLASSES_REMEMBERED else range(target, target + 1)
-    remembered: dict[bytes, bytes] = query.memory.setdefault((query.seeds[0], to_outputs, classes), {})
+    remembered: dict[bytes, NDArray[np.floating]] = query.memory.setdefault((query.seeds[0], to_outputs, classes), {})
 
     new_rows = {key: row for row, key in enumerate(keys) if key not in remembered}
     if new_rows:
         new_masks = torch.from_numpy(masks[list(new_rows.values())])
-        logits = [model.logits(query.cut.supports(batch)) for batch in new_masks.split(model.batch_size)]
+        logits = [model.logits(query.cut.support(batch)) for batch in new_masks.split(model.batch_size)]
         outputs = to_outputs(torch.cat(logits))[:, list(classes)]
-        remembered.update(zip(new_rows, _as_bytes(outputs.double().numpy()), strict=True))
-    known_outputs = np.frombuffer(b"".join(remembered[key] for key in keys)).reshape(len(keys), -1)
-    return torch.tensor(known_outputs[:, classes.index(target)])
-
-
-def _as_bytes(rows: NDArray[np.generic]) -> list[bytes]:
-    """Each row's. They are far quicker to make, to look up and to join than small arrays."""
-    row_type = np.dtype((np.void, rows.shape[1] * rows.itemsize))
-    return np.ascontiguousarray(rows).view(row_type)[:, 0].tolist()
+        remembered.update(zip(new_rows, outputs.double().numpy(), strict=True))
+    known_outputs = np.array([remembered[key] for key in keys])
+    return torch.from_numpy(known_outputs[:, classes.index(target)])
 
 
 def probabilities(logits: Tensor) -> Tensor:

@@ -31,11 +31,3 @@ def test_another_target_gets_the_masks_of_a_fresh_start(n_classes, is_asked_agai
     assert (Counting.rows_seen > 0) == is_asked_again
     assert np.array_equal(found, replace(system, target=others).step(rows, starts))
     assert not np.array_equal(found, own_masks)
-
-
-@pytest.mark.parametrize("baseline", ["zero", "blur"])
-def test_choosing_by_bits_gives_the_support(baseline):
-    explainer = {"name": "lime", "samples": 50, "patch_size": 2, "baseline": baseline}
-    cut = first_system(Counting(192, 2), torch.rand(1, 3, 8, 8), explainer, [0], normalize={"mean": 0.5, "std": 2}).cut
-    masks = torch.rand(20, 16) < 0.5
-    assert torch.equal(cut.supports(masks), cut.support(masks))
