@@ -116,6 +116,8 @@ def _column_lines(name: str, values: Sequence[Any]) -> list[str]:
 
     lines = []
     for text in [heading, "-" * width, *texts]:
-        padding = " " * (width - cell_len(text))  # Not by `len`: some characters take two cells of a terminal.
+        # Not by `len`, as some characters take two cells of a terminal.
+        free_cells = width - cell_len(text)
+        padding = " " * free_cells
         lines.append(padding + text if is_numeric else text + padding)
     return lines
