@@ -15,12 +15,11 @@ from fpray.core.errors import JobError
 from fpray.families.features.audit.rows import MEASURED_ROWS
 from fpray.families.features.audit.twins import twin_of
 
+pytestmark = pytest.mark.slow
+
 NETS = """
 import torch
 from torch import nn
-
-pytestmark = pytest.mark.slow
-
 
 def layer(*rows):
     linear = nn.Linear(len(rows[0]), len(rows), bias=False)
