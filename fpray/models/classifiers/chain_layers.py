@@ -1,6 +1,7 @@
 """The layers of a `Chain`. Their weights are frozen, so each needs only its input's gradient."""
 
 from collections.abc import Callable
+from itertools import product
 from typing import Protocol
 
 import torch
@@ -54,16 +55,21 @@ class NarrowConv(Conv):
         """(taps, output channels). A tap is one input channel at one place in the kernel."""
 
     def forward_and_back(self, x: Tensor) -> tuple[Tensor, Backward]:
-        batch_size, _, height, width = x.shape
+        return self.forward(x), self._backward
 
-        def backward(gradient: Tensor) -> Tensor:
-            by_pixel = gradient.permute(0, 2, 3, 1).flatten(0, 2)
-            by_tap = unchecked_dense(self.taps, by_pixel)
-            by_image = by_tap.view(len(self.taps), batch_size, -1).transpose(0, 1)
-            # Each input pixel gets the sum over the taps that read it.
-            return functional.fold(by_image, (height, width), self.conv.kernel_size, padding=self.padding)
+    def _backward(self, gradient: Tensor) -> Tensor:
+        batch_size, _, height, width = gradient.shape
+        _, n_channels, kernel_height, kernel_width = self.conv.weight.shape
+        by_pixel = gradient.permute(0, 2, 3, 1).flatten(0, 2)
+        by_tap = unchecked_dense(self.taps, by_pixel)
+        by_tap = by_tap.view(n_channels, kernel_height, kernel_width, batch_size, height, width)
 
-        return self.forward(x), backward
+        # Each input pixel gets the sum over the taps that read it. torch's `fold` does that one number at a time.
+        padded = gradient.new_zeros(n_channels, batch_size, height + kernel_height - 1, width + kernel_width - 1)
+        for row, column in product(range(kernel_height), range(kernel_width)):
+            padded[..., row : row + height, column : column + width].add_(by_tap[:, row, column])
+        above, beside = self.padding
+        return functional.pad(padded.transpose(0, 1), (-beside, -beside, -above, -above)).contiguous()
 
 
 class Linear:
