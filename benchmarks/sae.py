@@ -18,8 +18,9 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
 from fpray.families.sae.autoencoder import Sae
-from fpray.families.sae.formats import Config
 from fpray.families.sae.plan import SHARD_ON_CPU, SHARD_ON_GPU
+from fpray.families.sae.settings import Autoencoding
+from fpray.families.sae.sources.files import find_in_files
 from fpray.families.sae.tracer import SaeTracer
 from fpray.inputs.settings import Data
 from fpray.inputs.text.prompts import open_prompts
@@ -87,8 +88,8 @@ def on_one_thread(folder, race):
     """Rows for the table of `speed.py`."""
     stock = AutoModelForCausalLM.from_pretrained(SMOL, dtype=torch.float32).requires_grad_(False)
     net = with_dense_layers(copy.deepcopy(stock))
-    sae_folder = Path(folder) / "layers.22"
-    tuned = tracer_for(net, Config.read(sae_folder / "cfg.json").load(sae_folder), "layers.22")
+    found, _ = find_in_files(str(folder), Autoencoding(hookpoint="layers.22"), Path())
+    tuned = tracer_for(net, found.load(), "layers.22")
     rows = shard(SHARD_ON_CPU)
     prompts = [tuned.lm.encode(row.input) for row in rows]
     steps = steps_among(tuned(rows))

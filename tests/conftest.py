@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from hub import serving
 from hypothesis import settings
 
 from fpray.cluster.start import connected
@@ -41,3 +42,18 @@ def fashion_idx():
     if not (folder := Path("/usr/share/datasets/fashion-mnist")).is_dir():
         pytest.skip("Debian's dataset-fashion-mnist is not installed")
     return folder
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """A hub on loopback, which this process uses with an empty cache."""
+    from huggingface_hub import constants
+
+    with serving(tmp_path / "hub") as server:
+        monkeypatch.setattr(constants, "ENDPOINT", server.url)
+        monkeypatch.setattr(
+            constants, "HUGGINGFACE_CO_URL_TEMPLATE", server.url + "/{repo_id}/resolve/{revision}/{filename}"
+        )
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        yield server

@@ -11,6 +11,8 @@ from safetensors.torch import save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
+from fpray.families.sae.settings import Autoencoding
+from fpray.families.sae.sources.files import find_in_files
 from fpray.models.language import backends
 from fpray.models.language.patching import Reading
 
@@ -101,6 +103,28 @@ def save_sparsify(folder, width=WIDTH, gain=1.0, bias=0.0, **config):
     save_file(tensors | {"b_dec": torch.zeros(width)}, folder / "sae.safetensors")
     (folder / "cfg.json").write_text(json.dumps({"d_in": width, "expansion_factor": 2, "k": width} | config))
     return folder
+
+
+def loaded(folder, **settings):
+    """The SAE in this folder, as a job would load it before any centring."""
+    found, _ = find_in_files(str(folder), Autoencoding(**settings), folder)
+    return found.load().to("cpu")
+
+
+def scrambled(sae):
+    torch.manual_seed(0)
+    for parameter in sae.parameters():
+        parameter.data = torch.randn(parameter.shape) / 2
+    return sae.requires_grad_(False)
+
+
+def saelens(architecture, metadata=None, **config):
+    """One of SAELens's, with random weights."""
+    import sae_lens
+
+    described = sae_lens.saes.sae.SAEMetadata(**metadata or {})
+    settings = getattr(sae_lens, f"{architecture}SAEConfig")(d_in=WIDTH, d_sae=80, metadata=described, **config)
+    return scrambled(getattr(sae_lens, f"{architecture}SAE")(settings))
 
 
 class Linear:

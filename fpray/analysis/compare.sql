@@ -7,7 +7,7 @@ WITH described AS MATERIALIZED (
     SELECT
         experiment, name, position,
         dense_rank() OVER (ORDER BY data_digest) AS content,
-        dense_rank() OVER (ORDER BY run, json_merge_patch(settings->'$.data', '{"limit": null}')::VARCHAR) AS source,
+        dense_rank() OVER (ORDER BY run, parts_digest, json_merge_patch(settings->'$.data', '{"limit": null}')::VARCHAR) AS source,
         experiment IN (SELECT experiment FROM _summary WHERE certified IS NOT NULL) AS has_rate
     FROM experiments
 ),
@@ -30,7 +30,7 @@ results AS MATERIALIZED (
         among(has_rate, certified) AS certified,
         outcome = 'fixed_point' AS fixed,
         rpad(bits::VARCHAR, width::INTEGER, '0')::BIT AS bits
-    FROM (SELECT experiment, input_id, certified, outcome FROM traces WHERE error IS NULL)
+    FROM (SELECT experiment, input_id, certified, outcome FROM traces WHERE n_steps IS NOT NULL)
     JOIN described USING (experiment)
     LEFT JOIN sets USING (experiment, input_id)
     LEFT JOIN widths USING (space)

@@ -5,7 +5,7 @@
 WITH classed AS (
     SELECT experiment, coalesce(label, prediction) AS class, final_prediction, certified AND final_prediction = class AS is_own
     FROM (SELECT experiment, label, prediction, final_prediction, certified, error FROM traces)
-    WHERE error IS NULL AND experiment IN (SELECT experiment FROM _summary WHERE certified IS NOT NULL)
+    WHERE n_steps IS NOT NULL AND experiment IN (SELECT experiment FROM _summary WHERE certified IS NOT NULL)
 ),
 missing AS (
     SELECT experiment, class, count(*) AS inputs, rate_high(is_own) AS at_most

@@ -1,4 +1,4 @@
--- How the recursions ended. `share` is of the inputs that are not errors.
+-- How the recursions ended. `share` is of the inputs that have a trace.
 SELECT
     name,
     outcome,

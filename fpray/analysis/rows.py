@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from fpray.core.rows import Row
 from fpray.families import FAMILIES, family
+from fpray.families.plans import PARTS
 from fpray.store.manifest import Entry, Manifest
 
 
@@ -43,6 +44,8 @@ class ExperimentRow(Row):
     """The model's floating-point type."""
     data_digest: str
     """It is equal where two experiments read the same rows."""
+    parts_digest: str | None
+    """It is equal where two experiments cut a row into the same inputs. It is NULL where each row is one input."""
     model_digest: str
     """It is equal where two experiments have the same model."""
     classes: list[str] | None
@@ -68,6 +71,7 @@ def experiment_rows(title: str | None, manifest: Manifest) -> Iterator[Experimen
             device=_listed(ran_on["device"] for ran_on in entry.ran_on),
             dtype=entry.facts.dtype,
             data_digest=entry.identity["content"]["data"],
+            parts_digest=entry.identity["content"].get(PARTS),
             model_digest=_model_digest(manifest.kind, entry.identity["content"]),
             classes=entry.facts.classes,
             notes=entry.facts.notes,

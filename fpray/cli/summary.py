@@ -9,6 +9,7 @@ from fpray.api import Run
 from fpray.cli.output import table_lines
 from fpray.core.printable import printable
 from fpray.core.work import Record
+from fpray.families import family
 from fpray.report import cells
 
 WIDTH = 100
@@ -16,7 +17,7 @@ LONGEST_NAME = 40
 """A longer name goes on in the next line."""
 WITH_A_LIFT = ("verdict", "lift", "errors", "kept_share", "sufficient", "accuracy", "inputs")
 """The columns that are shown where there is a lift, from the most wanted to the first that is left out."""
-WITHOUT_A_LIFT = ("errors", "inputs", "certified", "preserved", "noise", "steps", "accuracy", "final_size", "verdict")
+WITHOUT_A_LIFT = ("certified", "preserved", "noise", "steps", "accuracy", "final_size", "verdict")
 SHARES = ("accuracy", "kept_share", "sufficient")
 SHARE_DECIMALS = 3
 
@@ -24,7 +25,7 @@ SHARE_DECIMALS = 3
 def print_summary(run: Run) -> None:
     """Print the table, the conclusions of the experiments that have no verdict, and the advice on the others."""
     summary = run.sql("summary").to_arrow_table().to_pylist()
-    print("\n".join(_fitting_table(summary)))
+    print("\n".join(_fitting_table(summary, family(run.manifest.kind).headline_columns)))
 
     sentences = [f"{row['name']}: {row['conclusion']}" for row in summary if row["conclusion"] and not row["verdict"]]
     sentences += [sentence for _, sentence in run.sql("advice").fetchall()]
@@ -34,11 +35,12 @@ def print_summary(run: Run) -> None:
         print(textwrap.fill(printable(sentence), WIDTH, subsequent_indent="  ", break_on_hyphens=False))
 
 
-def _fitting_table(summary: Sequence[Record]) -> list[str]:
+def _fitting_table(summary: Sequence[Record], headline_columns: Sequence[str]) -> list[str]:
     has_lift = any(row["lift"] is not None for row in summary)
     table = cells.tidy(list(summary[0]), [list(row.values()) for row in summary])
     rows = [_with_even_shares(dict(zip(table.columns, row, strict=True))) for row in table.rows]
-    wanted = [column for column in (WITH_A_LIFT if has_lift else WITHOUT_A_LIFT) if column in table.columns]
+    preferred = WITH_A_LIFT if has_lift else ("errors", "inputs", *headline_columns, *WITHOUT_A_LIFT)
+    wanted = [column for column in preferred if column in table.columns]
     if not any(row["errors"] for row in rows):
         wanted.remove("errors")
 

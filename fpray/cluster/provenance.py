@@ -19,6 +19,7 @@ LIBRARIES = (
     "transformers",
     "timm",
     "scikit-learn",
+    "sae-lens",
     "vllm",
     "ray",
 )

@@ -54,6 +54,8 @@ class Family:
     """Those that have rows only for the inputs that controls run on. Each is named like the key that asks for it."""
     corrected_tables: tuple[str, ...] = ()
     """Those in which a release stored false values. `sql/_corrected_TABLE.sql` gives the right ones."""
+    headline_columns: tuple[str, ...] = ()
+    """Those of its own part of `summary` that a terminal shows before the general ones."""
 
     def plan_files(self, job: RecursionJob, workspace: Workspace) -> "RunPlan":
         """Open the job's data, build its model, and try them."""

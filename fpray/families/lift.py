@@ -9,18 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from fpray.core.rows import Mask, Table
+from fpray.core.rows import Mask
 from fpray.core.seeds import sample_ids
-from fpray.core.work import Failure, InputRow, Program
+from fpray.core.work import Failure, InputRow
 from fpray.core.workspace import Workspace
+from fpray.families.measuring import SAMPLE_SEED
 from fpray.families.plans import Measurement, RunPlan
-from fpray.families.settings import LiftSettings, MeasurementJob
+from fpray.families.settings import LiftSettings
 from fpray.inputs.image.decoding import is_transparent
 from fpray.inputs.source import survey
 from fpray.models.classifiers.classifier import Classifier
 
-SAMPLE_SEED = 0
-"""Not the job's. All experiments on the same data then have one sample, and can be compared input by input."""
 TESTED_FOR_BLINDNESS = 20
 """How many of the sample's inputs are explained again, on the model and on another."""
 FOOTING_DIGITS = 8
@@ -39,36 +38,6 @@ def sample_of(plan: RunPlan, settings: LiftSettings) -> list[int]:
 def part_of(input_ids: Sequence[int], count: int) -> frozenset[int]:
     """Up to `count` of a sample's inputs."""
     return frozenset(input_ids[place] for place in sample_ids(len(input_ids), count, SAMPLE_SEED, "part"))
-
-
-def measurement(
-    plan: RunPlan,
-    experiment_id: str,
-    *,
-    stage: str,
-    options: Any,
-    input_ids: Sequence[int],
-    program: Program,
-    shard_size: int,
-    tables: Sequence[Table],
-    query: str,
-) -> Measurement:
-    """A measurement of these inputs. `options` are the settings that decide its results, and so its id."""
-    job = plan.settings
-    settings = MeasurementJob(
-        kind=job.kind,
-        name=f"{plan.name}: {stage}",
-        data=job.data,
-        seed=job.seed,
-        resources=job.resources,
-        follows=experiment_id,
-        stage=stage,
-        options=options,
-    )
-    of_all_inputs = Measurement.after(
-        plan, experiment_id, settings=settings, program=program, shard_size=shard_size, tables=tables, query=query
-    )
-    return of_all_inputs.on(input_ids)
 
 
 class DonorRows(NamedTuple):

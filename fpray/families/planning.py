@@ -12,7 +12,7 @@ from fpray.core.seeds import sample_ids
 from fpray.core.work import InputRow, Program
 from fpray.core.workspace import Workspace
 from fpray.families.label_check import Predictor, check_labels
-from fpray.families.plans import RunPlan
+from fpray.families.plans import PARTS, READING, RunPlan
 from fpray.families.settings import RecursionJob
 from fpray.inputs.classes import ModelClasses
 from fpray.inputs.image.decoding import Shape, is_transparent
@@ -27,8 +27,6 @@ CONTROLLED_INPUTS = 200
 """How many of an experiment's inputs its controls run on."""
 KEPT_INPUTS = 100
 """How many of an experiment's inputs its run keeps, for pictures."""
-READING = "reading of the labels"
-"""What messages call the digest of the classes that the labels stand for."""
 
 
 def controlled_ids(n_inputs: int, seed: int) -> frozenset[int]:
@@ -70,6 +68,7 @@ class Planner:
         if data.sample:
             self.digests["sample"] = SOURCE_ROW  # Even a sample of all rows has this one column more.
         self.relabelled: Relabelled | None = None
+        self.parts: Source | None = None
         self.notes: list[str] = []
 
     def _survey(self, rows: Iterable[InputRow]) -> Survey:
@@ -80,6 +79,16 @@ class Planner:
         """The rows by their `input_id`, with the model's class numbers once `match_labels` has found them."""
         source = self.source if self.relabelled is None else self.relabelled
         return Sampled(source, self.ids) if self.data.sample else source
+
+    @property
+    def n_inputs(self) -> int:
+        return len(self.ids) if self.parts is None else len(self.parts)
+
+    def cut_into(self, parts: Source, cutting: str) -> None:
+        """Let the inputs be these parts of the rows. `cutting` stands for all that decides how a row is cut."""
+        self.parts = parts
+        self.digests[PARTS] = cutting
+        self.digests["data"] += cutting
 
     def match_labels(self, classes: ModelClasses, model: Predictor | None) -> None:
         """Number the labels of the whole source as the model numbers its classes, and try the model on some."""
@@ -140,11 +149,11 @@ class Planner:
 
     def controlled_ids(self) -> frozenset[int]:
         """The inputs that controls run on."""
-        return controlled_ids(len(self.ids), self.seed)
+        return controlled_ids(self.n_inputs, self.seed)
 
     def kept_ids(self) -> frozenset[int]:
         """The inputs that the run keeps, for pictures."""
-        return kept_ids(len(self.ids), self.seed)
+        return kept_ids(self.n_inputs, self.seed)
 
     def _note_on_sample(self) -> list[str]:
         if len(self.ids) == len(self.source) or not self.data.sample:
@@ -172,8 +181,8 @@ class Planner:
         return RunPlan(
             settings=job,
             title=title,
-            source=self.inputs,
-            n_inputs=len(self.ids),
+            source=self.inputs if self.parts is None else self.parts,
+            n_inputs=self.n_inputs,
             digests=self.digests | {"model": program.model_key},
             program=program,
             shard_size=shard_size,

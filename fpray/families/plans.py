@@ -9,6 +9,14 @@ from fpray.core.work import Program, Record
 from fpray.families.settings import Job
 from fpray.inputs.source import Source
 
+# Some digests that only some plans have, by what messages call them.
+READING = "reading of the labels"
+OWN_BOS = "handling of a text's own BOS"
+LONG_ANSWERS = "ranking of answers of several tokens"
+PARTS = "cutting of rows into inputs"
+DIGESTS_OF_INPUTS = ("data", READING, OWN_BOS, LONG_ANSWERS)
+"""Those that change with the limit. Any other that does could decide the first inputs' results too."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:

@@ -5,6 +5,7 @@ The driver reads only a model's settings. Its weights are loaded where they are 
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fpray.core.errors import JobError
@@ -17,6 +18,7 @@ from fpray.models.language import backends
 from fpray.models.language.loading import wants_gpu
 from fpray.models.language.model import LanguageModel
 from fpray.models.language.settings import CausalModel
+from fpray.models.locate import HUB_PREFIX
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
@@ -31,6 +33,10 @@ class PromptedModel:
     """With its revision and dtype filled in."""
     net: "PreTrainedModel"
     """It knows the model's names and sizes, and need not have weights."""
+    name: str | None
+    """`hf:NAME` or its folder, if that is known."""
+    unloaded: Callable[[], LanguageModel]
+    """Gives `net` with its tokenizer, which can encode texts."""
     digest: str
     load: Callable[[str], LanguageModel]
     on_gpu: bool
@@ -55,6 +61,8 @@ def open_files(
         prompts=prompts,
         settings=pinned.settings,
         net=pinned.net,
+        name=model.source,
+        unloaded=lambda: workspace.once((pinned.digest, "unloaded"), pinned.unloaded),
         digest=pinned.digest,
         load=pinned.loader(vllm_share * (resources.gpus or 1)),
         on_gpu=on_gpu,
@@ -80,7 +88,17 @@ def open_objects(
         prompts=held_prompts(prompts, answers),
         settings=settings,
         net=net,
+        name=_source_of(net),
+        unloaded=lambda: LanguageModel(net, tokenizer),
         digest=net.name_or_path or "",
         load=lambda device: LanguageModel(net, tokenizer),
         on_gpu=net.device.type == "cuda",
     )
+
+
+def _source_of(net: "PreTrainedModel") -> str | None:
+    """Where a model that the caller holds came from, as a job would say it."""
+    name = net.name_or_path
+    if not name or Path(name).exists() or Path(name).is_absolute():
+        return name or None
+    return HUB_PREFIX + name

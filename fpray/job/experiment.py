@@ -120,7 +120,7 @@ def differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
         is_told_already = name == "data" and has_other_size
         if not is_same and not is_told_already:
             changes.append("the model's weights or code changed" if name == "model" else f"the {name} changed")
-    return changes
+    return changes or [f"the {name} changed" for name in new["content"] if name not in old["content"]]
 
 
 def fewest_differences(old: dict[str, Any], candidates: Iterable[dict[str, Any]]) -> list[str]:

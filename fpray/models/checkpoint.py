@@ -14,8 +14,10 @@ from fpray.core.errors import JobError, RunError
 from fpray.core.work import beside_driver
 from fpray.inputs.files.file import File
 
-MODEL_FILES = ("*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken", "model*.safetensors")
-"""A published model's configuration, preprocessing and weights. No pickle is among them."""
+SMALL_FILES = ("*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken")
+"""A published model's configuration and preprocessing."""
+MODEL_FILES = (*SMALL_FILES, "model*.safetensors")
+"""Those and its weights. No pickle is among them."""
 PIECE_BYTES = 64 << 20
 """How much of a file travels from the driver at a time."""
 HOW_TO_LOG_IN = "Log in with `hf auth login`, or set HF_TOKEN."
@@ -36,7 +38,7 @@ class HubFiles:
         from huggingface_hub import hf_hub_download
         from huggingface_hub.errors import RemoteEntryNotFoundError
 
-        with _explaining_refusals(repository, key):
+        with explaining_refusals(repository, key):
             try:
                 path = Path(hf_hub_download(repository, file, revision=revision))
             except RemoteEntryNotFoundError:
@@ -44,6 +46,18 @@ class HubFiles:
         # The cache keeps a commit's files in a folder that is named after it.
         snapshot = path.parents[file.count("/")]
         return cls(repository, snapshot.name, key)
+
+    def has(self, file: str) -> bool:
+        """The file is not fetched. Where the hub is out of reach, the cache is asked."""
+        from huggingface_hub import hf_hub_download
+        from huggingface_hub.errors import EntryNotFoundError
+
+        with explaining_refusals(self.repository, self.key):
+            try:
+                hf_hub_download(self.repository, file, revision=self.revision, dry_run=True)
+            except EntryNotFoundError:
+                return False
+        return True
 
     @property
     def digest(self) -> str:
@@ -56,12 +70,23 @@ class HubFiles:
         from huggingface_hub.utils import disable_progress_bars
 
         disable_progress_bars()
-        with _explaining_refusals(self.repository, self.key):
+        with explaining_refusals(self.repository, self.key):
             return Path(snapshot_download(self.repository, revision=self.revision, allow_patterns=list(patterns)))
 
 
+def commit_of(repository: str, revision: str | None, repo_type: str | None, key: str) -> str:
+    """The commit that `revision` stands for, where none of the repository's files is known."""
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import disable_progress_bars
+
+    disable_progress_bars()
+    with explaining_refusals(repository, key):
+        snapshot = snapshot_download(repository, repo_type=repo_type, revision=revision, allow_patterns=[])
+    return Path(snapshot).name
+
+
 @contextmanager
-def _explaining_refusals(repository: str, key: str) -> Iterator[None]:
+def explaining_refusals(repository: str, key: str) -> Iterator[None]:
     """Put the hub's refusals in our own words, which can't hold a token."""
     from huggingface_hub import errors
 

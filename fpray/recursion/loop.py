@@ -21,6 +21,7 @@ class Outcome(StrEnum):
     DIVERGED = "diverged"
     STEP_LIMIT = "step_limit"
     ERROR = "error"
+    LEFT_OUT = "left_out"
 
 
 class System(ABC, Generic[State]):

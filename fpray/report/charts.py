@@ -33,6 +33,7 @@ HATCHINGS = {
     Outcome.DIVERGED: "\\\\",
     Outcome.ERROR: "",
     Outcome.STEP_LIMIT: "||",
+    Outcome.LEFT_OUT: "--",
 }
 """In the order in which the outcomes are stacked and get their colours."""
 BAR_THICKNESS = 0.7
@@ -151,7 +152,7 @@ class BarChart:
         n_bars = len(self.bars.shares)
         left = np.zeros(n_bars)
         handles = {}
-        for (outcome, hatch), colour in zip(HATCHINGS.items(), COLOURS, strict=True):
+        for (outcome, hatch), colour in zip(HATCHINGS.items(), (*COLOURS, GREY), strict=True):
             shares = np.array([parts.get(outcome, 0) for parts in self.bars.shares.values()])
             if not shares.any():
                 continue

@@ -42,6 +42,8 @@ def verdict(trace: Record) -> str:
     if trace["error"]:
         return f"error: {trace['error']}"
     ending = trace["outcome"]
+    if ending == Outcome.LEFT_OUT:
+        return "left out"
     if ending == Outcome.CYCLE:
         ending += f" of period {trace['period']}"
     ending += " after 1 step" if trace["n_steps"] == 1 else f" after {trace['n_steps']} steps"

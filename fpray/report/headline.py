@@ -6,7 +6,7 @@ from fpray.report.views import Views
 
 DIGITS_OF_A_PERCENT = 2
 COMMONEST_OUTCOME = """\
-SELECT outcome, count(*) / sum(count(*)) OVER () AS share FROM traces WHERE error IS NULL
+SELECT outcome, count(*) / sum(count(*)) OVER () AS share FROM traces WHERE n_steps IS NOT NULL
 GROUP BY outcome ORDER BY share DESC, outcome LIMIT 1"""
 
 
@@ -25,6 +25,8 @@ def finding(views: Views) -> str:
     judged = [row for row in summary if row["certified"] is not None]
     if any(row["certified"] for row in judged):
         return _best_and_worst(sorted(judged, key=lambda row: -row["certified"]))
+    if not views.query(COMMONEST_OUTCOME):
+        return "Every input is left out or an error, so there is no finding."
     (commonest,) = views.query(COMMONEST_OUTCOME)
     lead = "No input is certified" if judged else _why_unjudged(summary)
     return f"{lead}; {_percent(commonest['share'])} of the recursions end as “{commonest['outcome']}”."

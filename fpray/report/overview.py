@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from fpray.core.work import Record
-from fpray.families.pictures import Bars, Figure, Lines, Panel
+from fpray.families.pictures import Bars, Figure, Lines, Listing, Panel
 from fpray.families.picturing import of_experiments, series
 from fpray.report.views import Views, pictures_of
 
@@ -21,7 +21,12 @@ def summary(views: Views) -> Figure:
         "preserved: the properties held at every step. certified: they did, and the recursion ended at a fixed point. "
         "Brackets and ± are 95% intervals. Errors are left out of all rates."
     )
-    return views.named("summary", "The experiments", note)
+    figure = views.named("summary", "The experiments", note)
+    # A list of figures by step is for programs. The page has a chart of it.
+    assert isinstance(figure.content, Listing)
+    for row in figure.content.rows:
+        row |= {column: None for column, cell in row.items() if isinstance(cell, list)}
+    return figure
 
 
 def figures(views: Views) -> Iterator[Figure]:
@@ -77,7 +82,7 @@ def _ends_and_grid(experiments: Sequence[Record]) -> str:
 WITH ends AS (
   SELECT experiment, n_steps, first_violation, count(*) AS n, count(preserved) AS judged,
     sum(final_size) AS total
-  FROM traces WHERE {of_experiments(*experiments)} AND error IS NULL GROUP BY ALL
+  FROM traces WHERE {of_experiments(*experiments)} AND n_steps IS NOT NULL GROUP BY ALL
 ), grid AS (SELECT experiment, unnest(range(max(n_steps) + 1)) AS step FROM ends GROUP BY experiment)"""
 
 

@@ -6,16 +6,13 @@ from typing import Any
 
 from fpray.core.workspace import Workspace
 from fpray.families import family
-from fpray.families.plans import LaterStage, RunPlan
+from fpray.families.plans import DIGESTS_OF_INPUTS, LaterStage, RunPlan
 from fpray.inputs.source import survey
 from fpray.job.experiment import Experiment
 from fpray.job.parsing import plain
 from fpray.recursion.rows import TraceRow
 from fpray.store.manifest import Entry, Manifest
 from fpray.store.revision import Inheritance
-
-DIGESTS_OF_INPUTS = ("data", "reading of the labels")
-"""Those that change with the limit. Any other that does could decide the old inputs' results too."""
 
 
 def inheritances(
@@ -36,7 +33,7 @@ def inheritances(
         for larger in unstarted:
             if not _may_extend(old, entries[larger.id]):
                 continue
-            smaller = _with_limit(larger, old.inputs, workspace)
+            smaller = _with_limit(larger, _rows_used(old), workspace)
             if smaller and smaller.id == key and _starts_with(larger.plan, smaller.plan, workspace):
                 found[key] = _inheritance(smaller.plan, larger)
                 unstarted = [experiment for experiment in unstarted if experiment is not larger]
@@ -64,6 +61,12 @@ def _apart_from_inputs(entry: Entry) -> Any:
     return plain([entry.identity["settings"], entry.identity["content"] | dict.fromkeys(DIGESTS_OF_INPUTS)])
 
 
+def _rows_used(old: Entry) -> int:
+    """Where a row is cut into several inputs, they are fewer than those."""
+    limit: int | None = old.settings["data"]["limit"]
+    return min(limit or old.inputs, old.inputs)
+
+
 def _with_limit(experiment: Experiment[RunPlan], limit: int, workspace: Workspace) -> Experiment[RunPlan] | None:
     """The same point of the job, planned again with this limit. None if no such job could have run."""
     point = experiment.point
@@ -79,11 +82,12 @@ def _with_limit(experiment: Experiment[RunPlan], limit: int, workspace: Workspac
 def _starts_with(larger: RunPlan, smaller: RunPlan, workspace: Workspace) -> bool:
     """Are the first rows read and labelled alike, however many follow them?"""
     ids = range(smaller.n_inputs)
+    digests = (larger.digests["data"], larger.digests["model"])
 
     def compare() -> bool:
         return survey(larger.source.scan(ids)).digest == survey(smaller.source.scan(ids)).digest
 
-    return workspace.once((repr(larger.settings.data), larger.digests["model"], ids, "same start"), compare)
+    return workspace.once((repr(larger.settings.data), digests, ids, "same start"), compare)
 
 
 def _inheritance(smaller: RunPlan, larger: Experiment[RunPlan]) -> Inheritance:

@@ -23,7 +23,7 @@ from fpray.models.language.agreement import SAMPLE, finding, using
 from fpray.models.language.chat import Chat, Turn
 from fpray.models.language.model import LanguageModel
 
-TOLERATED_NATS = {"float32": 1e-3, "bfloat16": 0.5}
+TOLERATED_NATS = {"float32": 1e-3, "bfloat16": 0.5, "float16": 0.5}
 
 
 class Written(NamedTuple):

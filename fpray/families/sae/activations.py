@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fpray.core.work import Failure, InputRow
-from fpray.models.language.patching import Patcher, hooked
+from fpray.models.language.patching import Patcher
 
 TEXTS_AT_ONCE = 256
 TOKENS_PER_TEXT = 32
@@ -43,7 +43,7 @@ def _write(patcher: Patcher, ids: Tensor) -> Tensor:
         return output
 
     cache = None
-    with hooked(patcher.module, keep):
+    with patcher.site.hooked(keep):
         for _ in range(1 + TOKENS_PER_TEXT):
             output = patcher.lm.net(input_ids=ids, past_key_values=cache, use_cache=True)
             cache = output.past_key_values

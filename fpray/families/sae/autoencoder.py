@@ -1,5 +1,6 @@
 """A sparse autoencoder as a map from an activation to its reconstruction, with the code in between."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, Protocol, Self
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding_bag
 
+from fpray.core.errors import JobError
 from fpray.models.linear import dense
 
 ActivationFunction = Literal["topk", "groupmax", "relu", "jumprelu", "gated"]
@@ -57,6 +59,12 @@ class Autoencoder(Protocol):
     def to(self, device: torch.device) -> Self:
         """The autoencoder that works on this device, in float32."""
 
+    def centering(self) -> "Autoencoder":
+        """The one that first takes each activation's mean out."""
+
+    def without(self, latents: Sequence[int]) -> Self:
+        """The one in which these latents are set to zero, once the active ones have been chosen."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Sae:
@@ -83,6 +91,8 @@ class Sae:
     b_mag: Tensor | None = None
     normalize: Normalization = "none"
     """What is done to the input, and undone on the reconstruction."""
+    switches: Tensor | None = None
+    """0 for each latent that is ablated, and 1 for the others."""
 
     def to(self, device: torch.device) -> Self:
         fields = dict(vars(self))
@@ -91,10 +101,18 @@ class Sae:
                 fields[name] = value.to(device, torch.float32).contiguous()
         return replace(self, **fields)
 
-    def centering(self) -> Self:
-        """The SAE that first takes each activation's mean out, which is linear and so folds into the encoder."""
+    def without(self, latents: Sequence[int]) -> Self:
+        _check_numbers(latents, len(self.b_enc))
+        switches = torch.ones_like(self.b_enc)
+        switches[list(latents)] = 0
+        return replace(self, switches=switches)
+
+    def centering(self) -> Autoencoder:
+        """Taking the mean out is linear, and so folds into an encoder that gets its input as it is."""
         if self.normalize == "layer_norm":  # It takes the mean out already.
             return self
+        if self.normalize != "none":
+            return Centred(self)
         W_enc = self.W_enc - self.W_enc.mean(1, keepdim=True)
         # The new weights take the shift's mean out too, which the biases make up for.
         shift_mean_product = self.W_enc.sum(1) * self.shift.mean()
@@ -116,6 +134,8 @@ class Sae:
             z = (z - mean) / (scale + LAYER_NORM_EPSILON)
 
         latents, values = self.encode(z)
+        if self.switches is not None:
+            values = values * self.switches[latents]
         decoded = embedding_bag(latents, self.W_dec, per_sample_weights=values, mode="sum") + self.b_dec
         return Pass(decoded * scale + mean, latents, values)
 
@@ -155,6 +175,13 @@ class Foreign:
     """A user's object with `encode` and `decode`. Its code is a tensor or, as sparsify's, values and indices."""
 
     sae: Any
+    ablated: Sequence[int] = ()
+
+    def centering(self) -> Autoencoder:
+        return Centred(self)
+
+    def without(self, latents: Sequence[int]) -> Self:
+        return replace(self, ablated=latents)
 
     def to(self, device: torch.device) -> Self:
         if isinstance(self.sae, nn.Module):
@@ -169,11 +196,39 @@ class Foreign:
 
     def _encode_and_decode(self, z: Tensor) -> Pass:
         code = self.sae.encode(z)
+        ablated = torch.tensor(self.ablated, dtype=torch.long, device=z.device)
         if isinstance(code, Tensor):
+            _check_numbers(self.ablated, code.shape[1])
+            code = code.index_fill(1, ablated, 0)
             reconstruction = self.sae.decode(code.clone())
             return Pass(reconstruction, *SparseCode.from_dense(code))
 
-        values, indices = code[0], code[1]
+        indices = code[1]
+        values = code[0].masked_fill(torch.isin(indices, ablated), 0)
         latents, order = indices.sort()
         reconstruction = self.sae.decode(values, indices)
         return Pass(reconstruction, latents, values.gather(1, order))
+
+
+@dataclass(frozen=True)
+class Centred:
+    """An autoencoder whose activations have their means taken out first."""
+
+    inner: Autoencoder
+
+    def __call__(self, z: Tensor) -> Pass:
+        return self.inner(z - z.mean(1, keepdim=True))
+
+    def to(self, device: torch.device) -> Self:
+        return replace(self, inner=self.inner.to(device))
+
+    def centering(self) -> Self:
+        return self
+
+    def without(self, latents: Sequence[int]) -> Self:
+        return replace(self, inner=self.inner.without(latents))
+
+
+def _check_numbers(latents: Sequence[int], n_latents: int) -> None:
+    if max(latents, default=0) >= n_latents:
+        raise JobError(f"explainer.ablate: there is no latent {max(latents)}. The SAE's are 0 to {n_latents - 1}.")

@@ -12,6 +12,7 @@ from fpray.core.errors import JobError
 from fpray.core.work import Failure, Record
 from fpray.core.workspace import Workspace
 from fpray.families.plans import RunPlan
+from fpray.families.sae.corpus import Token
 from fpray.families.sae.plan import plan_files
 from fpray.families.sae.settings import SaeJob
 from fpray.families.sae.tracer import SaeTracer
@@ -19,8 +20,8 @@ from fpray.models.language import vllm_engine
 from fpray.models.language.agreement import SAMPLE, finding, using
 from fpray.models.language.model import LanguageModel
 
-TOLERATED_RELATIVE_ERROR = {"float32": 1e-3, "bfloat16": 0.1}
-TOLERATED_KL = {"float32": 1e-4, "bfloat16": 0.05}
+TOLERATED_RELATIVE_ERROR = {"float32": 1e-3, "bfloat16": 0.1, "float16": 0.1}
+TOLERATED_KL = {"float32": 1e-4, "bfloat16": 0.05, "float16": 0.05}
 PATCHES = ("its own activation", "the SAE's reconstruction", "another prompt's activation")
 
 
@@ -59,7 +60,7 @@ def _patch(plan: RunPlan, earlier: Patched | None, lm: LanguageModel) -> Patched
     tracer = plan.program.start(lm)
     assert isinstance(tracer, SaeTracer)
     prompts = earlier.prompts if earlier else _first_prompts(tracer, plan)
-    readings = tracer.patcher.read(prompts, tracer.job.explainer.position)
+    readings = tracer.patcher.read(prompts, tracer.position)
     z = torch.stack([reading.z for reading in readings]).float()
     patches = earlier.patches if earlier else torch.stack([z, tracer.sae(z).reconstruction, z.roll(1, 0)], dim=1)
     logits = torch.stack(list(tracer.patcher.logits(readings, list(patches.to(z.device)))))
@@ -67,9 +68,16 @@ def _patch(plan: RunPlan, earlier: Patched | None, lm: LanguageModel) -> Patched
 
 
 def _first_prompts(tracer: SaeTracer, plan: RunPlan) -> list[list[int]]:
-    encoded = (tracer.encode(row.input) for row in plan.source.scan(range(plan.n_inputs)))
+    inputs = (row.input for row in plan.source.scan(range(plan.n_inputs)))
+    encoded = (_tokens_of(one, tracer) for one in inputs)
     usable = (tokens for tokens in encoded if not isinstance(tokens, Failure) and len(tokens) < vllm_engine.CONTEXT)
     prompts = list(islice(usable, SAMPLE))
     if not prompts:
         raise JobError("data.source: none of its prompts can be run, so there is nothing to compare.")
     return prompts
+
+
+def _tokens_of(one: str | Token | Failure | None, tracer: SaeTracer) -> list[int] | Failure:
+    if isinstance(one, Token):
+        return one.tokens[: one.position + 1]
+    return one if isinstance(one, Failure) else tracer.encoder.prompt(one)

@@ -8,6 +8,7 @@ from fpray.families.pictures import Figure, Frame, Lines, Panel, Pictures, Queri
 from fpray.families.picturing import film, of_experiments, series
 
 OVERLAP_NAMES = {"jaccard_previous": "with the step before", "jaccard_first": "with step 1"}
+USUAL_FIGURES = {"l0": "L0", "explained_variance": "explained variance", "ce_recovered": "cross-entropy recovered"}
 
 
 def example(queries: Queries, stored: StoredTrace) -> Iterator[Figure]:
@@ -32,6 +33,9 @@ def overview(queries: Queries, experiments: Sequence[Record]) -> Iterator[Figure
     """The family's tables, and the charts of each experiment's median prompt."""
     yield queries.named("divergence", "The paper's verdict beside the true one")
     yield queries.named("table2", "The paper's Table 2")
+    if queries.query("drivers"):
+        yield queries.named("drivers", "The latents that drive the divergence")
+    yield from _usual_figures(queries, experiments)
     for experiment in experiments:
         sql = (
             "SELECT step, count(*) AS prompts, median(steps.norm / traces.norm) AS norm,\n"
@@ -52,6 +56,20 @@ def overview(queries: Queries, experiments: Sequence[Record]) -> Iterator[Figure
 
 
 PICTURES = Pictures(example=example, overview=overview, class_column="category", text_column="prompt")
+
+
+def _usual_figures(queries: Queries, experiments: Sequence[Record]) -> Iterator[Figure]:
+    for experiment in experiments:
+        sql = (
+            "SELECT step, l0, if(explained_variance < 0, 0, explained_variance) AS explained_variance,\n"
+            "  if(ce_recovered < 0, 0, ce_recovered) AS ce_recovered\n"
+            f"FROM _reconstruction WHERE {of_experiments(experiment)} ORDER BY step"
+        )
+        by_step = queries.query(sql)
+        if by_step:
+            panels = [Panel("step", label, series(by_step, "step", column)) for column, label in USUAL_FIGURES.items()]
+            note = "With all of a text's tokens patched at once. A share below 0 is drawn as 0."
+            yield Figure(f"Reconstruction: {experiment['name']}", Lines(panels), sql, note)
 
 
 def _charts(steps: Sequence[Record], paper_stops: float | None, norm_label: str) -> Lines:

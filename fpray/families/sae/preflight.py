@@ -4,9 +4,10 @@ import torch
 from torch import Tensor
 
 from fpray.core.errors import JobError, describe
-from fpray.core.work import Failure
 from fpray.families.sae.autoencoder import Autoencoder
 from fpray.families.sae.settings import Autoencoding
+from fpray.families.sae.sinks import Sinks
+from fpray.models.language.model import LanguageModel
 from fpray.models.language.patching import Patching
 
 PLAIN_ENGLISH = (
@@ -17,13 +18,20 @@ PLAIN_ENGLISH = (
 )
 
 
+def probe_prompts(lm: LanguageModel, settings: Autoencoding) -> list[list[int]]:
+    """The tokens of a few plain sentences, as far as the model can read."""
+    return [lm.tokens(text, settings.prepend_bos)[: lm.context] for text in PLAIN_ENGLISH]
+
+
 @torch.no_grad()
-def probe_activations(patcher: Patching, settings: Autoencoding) -> Tensor:
-    """(tokens, width), of a few plain sentences."""
-    encoded = [patcher.lm.encode(text, settings.prepend_bos) for text in PLAIN_ENGLISH]
-    prompts = [tokens for tokens in encoded if not isinstance(tokens, Failure)]
-    # The first token's activation is many times the others, and SAEs are not trained on it.
-    return torch.cat([patcher.outputs([tokens])[0, 1:].float() for tokens in prompts])
+def probe_activations(patcher: Patching, sinks: Sinks) -> Tensor:
+    """(tokens, width), of those sentences. A sink would be most of their variance, and is easy to reconstruct."""
+    activations = []
+    for tokens in sinks.probes:
+        z = patcher.outputs([tokens])[0].float()
+        are_sinks = torch.tensor(sinks.among(tokens, range(len(tokens)), z), device=z.device)
+        activations.append(z[~are_sinks])
+    return torch.cat(activations)
 
 
 @torch.no_grad()

@@ -2,18 +2,18 @@
 
 from dataclasses import dataclass
 
-from fpray.core.rows import Integers, Numbers, everywhere
+from fpray.core.rows import Integers, Numbers, Row, everywhere
 from fpray.recursion.rows import StepRow, TraceRow
 
 
 @dataclass(kw_only=True)
 class SaeTrace(TraceRow):
-    """The recursion on one prompt's activation."""
+    """The recursion on one activation: a prompt's, or that of one token of a corpus."""
 
     size: int | None = None
     """The active latents at step 1. `final_size` counts those at the last step."""
     prompt: str | None = None
-    """The input. The data's `answer` and `category` follow at the end."""
+    """The input, or in a corpus the 32 tokens up to it. The data's `answer` and `category` follow at the end."""
     token: str | None = None
     """The unpatched model's top token."""
     final_token: str | None = None
@@ -29,10 +29,10 @@ class SaeTrace(TraceRow):
     """The last state's norm."""
     first_change: float | None = None
     """Step 1's `relative_change`."""
-    first_kl: float | None = None
+    first_kl: float | None = everywhere(default=None)
     """Step 1's `kl`."""
     answer_is_token: bool | None = None
-    """Some single token spells the answer. `table2` counts the others as `unspellable`."""
+    """Some single token spells the answer. Any other is ranked by its first, and is `unspellable` in `table2`."""
     spectral_radius: float | None = None
     """The affine map's growth for each step in the long run, *if* the active set stays. Below 1 it is no proof of
     convergence, as the set may change."""
@@ -52,6 +52,8 @@ class SaeTrace(TraceRow):
     but not all of them are 1)."""
     final_sketch: Numbers | None = None
     """The last state, or a cycle's centre, projected to 128 dimensions for `attractors`."""
+    sink: bool | None = everywhere(default=None)
+    """The token is an [attention sink](#attention-sinks)."""
 
 
 @dataclass(kw_only=True)
@@ -87,3 +89,24 @@ class SaeStep(StepRow):
     """KL(final step ‖ this step), in nats."""
     answer_rank: int | None = None
     """Where the data's answer stands among the tokens, from 1 for the likeliest."""
+
+
+@dataclass(kw_only=True)
+class DriverRow(Row):
+    """One of the 20 latents that have the largest parts in one diverged trace."""
+
+    table = "drivers"
+    in_every_run = True
+    replayed_by = "latent"
+
+    input_id: int
+    """The input whose trace diverged."""
+    latent: int
+    """The latent's number."""
+    part: float
+    """Its part in the leading eigenvector of the map on the final active set. Make the latent 1% weaker, and the growth
+    of each step falls by `part` times 1%."""
+    entry_step: int
+    """The step from which it is active to the end."""
+    promoted_tokens: list[str] | None
+    """The five that its direction favours most."""

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fpray.families.sae.rows import SaeStep
+from fpray.models.language.model import LanguageModel
 from fpray.models.language.patching import Patching, Reading
 
 TOP_TOKENS = 5
@@ -23,20 +24,25 @@ class PromptPath(NamedTuple):
     reading: Reading
     vectors: NDArray[np.float32]
     """(states, width). The first is the unpatched model's own."""
-    answer: str | None
+    answer_tokens: list[int]
+
+
+def largest_norm(lm: LanguageModel) -> float:
+    """The norm from which a vector overflows the model."""
+    return min(OVERFLOW, torch.finfo(lm.dtype).max)
 
 
 def score(patcher: Patching, paths: Sequence[PromptPath]) -> Iterator[list[SaeStep]]:
     """For each path, a step for each state, with the columns that come from the logits."""
     lm = patcher.lm
-    in_range = [np.linalg.norm(path.vectors.astype(np.float64), axis=1) < OVERFLOW for path in paths]
+    in_range = [np.linalg.norm(path.vectors.astype(np.float64), axis=1) < largest_norm(lm) for path in paths]
     patches = []
     for path, is_in_range in zip(paths, in_range, strict=True):
         harmless_vectors = np.where(is_in_range[:, None], path.vectors, path.vectors[0])
         patches.append(torch.from_numpy(harmless_vectors).to(lm.device))
     all_logits = patcher.logits([path.reading for path in paths], patches)
     for path, logits, is_in_range in zip(paths, all_logits, in_range, strict=True):
-        yield _steps(path.input_id, logits, is_in_range, lm.tokens_for(path.answer), lm.vocabulary)
+        yield _steps(path.input_id, logits, is_in_range, path.answer_tokens, lm.vocabulary)
 
 
 def _steps(

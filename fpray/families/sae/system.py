@@ -59,7 +59,7 @@ class Reconstructing(System[Activation]):
         reconstruction, latents, values = self.sae(z)
         if self.norms is not None:
             wanted_norms = z.new_tensor([self.norms[row] for row in rows])
-            reconstruction = _rescaled(reconstruction, wanted_norms)
+            reconstruction = rescaled(reconstruction, wanted_norms)
 
         precise = reconstruction.double()
         norms = precise.norm(dim=1).tolist()
@@ -107,6 +107,11 @@ class Reconstructing(System[Activation]):
         return math.isfinite(path[-1].norm) and not any(state.repeats for state in path)
 
 
+def finite_part(path: Sequence[Activation]) -> Sequence[Activation]:
+    """The path without a last state that has overflowed. Its first state always stays."""
+    return [state for state in path if math.isfinite(state.norm)] or path[:1]
+
+
 def support_repeat_step(trace: Trace[Activation]) -> int | None:
     """The paper's stopping step: the first whose latents are those of the step before."""
     states = trace.path if trace.closing is None else [*trace.path, trace.closing]
@@ -122,8 +127,8 @@ def _norm(vector: NDArray[np.float32]) -> float:
     return float(np.linalg.norm(vector.astype(np.float64)))
 
 
-def _rescaled(vectors: Tensor, wanted_norms: Tensor) -> Tensor:
-    """A vector of zeros stays one."""
+def rescaled(vectors: Tensor, wanted_norms: Tensor) -> Tensor:
+    """The vectors with these norms. A vector of zeros stays one."""
     norms = vectors.double().norm(dim=1)
     factors = wanted_norms / norms.where(norms > 0, 1)
     return (vectors * factors[:, None]).float()

@@ -6,10 +6,12 @@ are the encoder's columns and the decoder's rows for S. Codes follow a -> a V U 
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.sparse.linalg import ArpackError, eigs
 from torch import Tensor
 
 from fpray.core.rows import Integers
@@ -21,6 +23,9 @@ SETTLED = 1e-12
 """The relative change of a power's norm below which more squarings would change nothing."""
 MARGINAL = 1e-5
 """How near 1 an eigenvalue's size may be before float32 can't tell."""
+LARGEST_DECOMPOSED = 64
+"""Of a larger matrix, only the leading eigenvector is worked out."""
+EIGENVALUE_TOLERANCE = 1e-10
 LINEARITY_PROBES = 8
 FAR = 1e3
 """An affine map is also tried this many times as far out as real activations lie."""
@@ -41,6 +46,8 @@ class Reasons:
 
 def spectral_radius(A: Tensor) -> float:
     """Gelfand's |A^n|^(1/n) at n = 2^26: good to seven digits, and quick on a GPU."""
+    if len(A) == 0:
+        return 0.0
     log_radius = A.new_zeros(())
     previous_norm = A.new_zeros(())
     for squarings in range(SQUARINGS + 1):
@@ -58,20 +65,83 @@ def spectral_radius(A: Tensor) -> float:
     return float(log_radius.exp())
 
 
-def affine_reasons(sae: Sae, latents: Integers, last: NDArray[np.float32]) -> Reasons:
-    """What the affine map on a trace's final active set says of it. `last` is the trace's last finite state."""
-    S = torch.from_numpy(latents).to(sae.W_enc.device)
-    U = sae.W_enc[S].double().T
-    V = sae.W_dec[S].double()
-    b = sae.b_enc[S].double()
-    if sae.gain is not None and sae.b_mag is not None:
-        U = U * sae.gain[S]
-        b = sae.b_mag[S].double()
-    c = (sae.b_dec - sae.shift).double() @ U + b
-    # V U and U V have the same eigenvalues but for zeros, so the smaller serves.
-    in_codes = len(S) <= len(U)
-    A = V @ U if in_codes else U @ V
-    radius = spectral_radius(A) if len(S) else 0.0
+class AffineMap(NamedTuple):
+    """An SAE on one active set, in float64."""
+
+    S: Tensor
+    U: Tensor
+    V: Tensor
+    c: Tensor
+    A: Tensor
+    """V U or U V. They have the same eigenvalues but for zeros, so the smaller serves."""
+
+    @classmethod
+    def of(cls, sae: Sae, latents: Integers) -> Self:
+        """The map while these latents are the active ones."""
+        S = torch.from_numpy(latents).to(sae.W_enc.device)
+        U = sae.W_enc[S].double().T
+        V = sae.W_dec[S].double()
+        b = sae.b_enc[S].double()
+        if sae.gain is not None and sae.b_mag is not None:
+            U = U * sae.gain[S]
+            b = sae.b_mag[S].double()
+        c = (sae.b_dec - sae.shift).double() @ U + b
+        return cls(S, U, V, c, V @ U if len(S) <= len(U) else U @ V)
+
+    @property
+    def in_codes(self) -> bool:
+        """Is A the map of codes, and not that of activations?"""
+        return len(self.S) <= len(self.U)
+
+
+class Mode(NamedTuple):
+    """The eigenvector that a diverging trace follows."""
+
+    growth: float
+    """The size of its eigenvalue, which is the spectral radius."""
+    parts: NDArray[np.float64]
+    """Each active latent's participation factor: the product of its entries in the left and the right eigenvector.
+
+    They add up to 1, and no rescaling of a latent changes them.
+    """
+
+
+def leading_mode(affine: AffineMap) -> Mode | None:
+    """None where no one eigenvalue, or pair of conjugates, leads."""
+    A = affine.A.cpu().numpy()
+    if A.size == 0 or not np.isfinite(A).all():
+        return None
+    try:
+        value, right = _leading_eigenvector(A)
+        left_value, left = _leading_eigenvector(A.T)
+    except ArpackError:
+        return None
+    if not affine.in_codes:
+        left = left @ affine.U.cpu().numpy()
+        right = affine.V.cpu().numpy() @ right
+    products = left * right
+    are_of_one_value = abs(value - left_value) <= MARGINAL * abs(value)
+    if not are_of_one_value or abs(products.sum()) <= MARGINAL * abs(products).sum():
+        return None
+    return Mode(abs(value), (products / products.sum()).real)
+
+
+def _leading_eigenvector(A: NDArray[np.float64]) -> tuple[complex, NDArray[np.complex128]]:
+    """Of a conjugate pair, that above the real axis."""
+    if len(A) <= LARGEST_DECOMPOSED:
+        values, vectors = np.linalg.eig(A)
+    else:
+        values, vectors = eigs(A, k=1, v0=np.sin(np.arange(1, 1 + len(A))), tol=EIGENVALUE_TOLERANCE)
+    largest = abs(values).argmax()
+    value, vector = complex(values[largest]), vectors[:, largest]
+    return (value.conjugate(), vector.conj()) if value.imag < 0 else (value, vector)
+
+
+def affine_reasons(sae: Sae, affine: AffineMap, last: NDArray[np.float32], mode: Mode | None = None) -> Reasons:
+    """What the map on a trace's final active set says of it. `last` is the trace's last finite state."""
+    S, U, V, c, A = affine
+    in_codes = affine.in_codes
+    radius = mode.growth if mode else spectral_radius(A)
 
     identity = torch.eye(len(A), dtype=A.dtype, device=A.device)
     solution, is_singular = torch.linalg.solve_ex((identity - A).T, c if in_codes else c @ V)
@@ -89,7 +159,7 @@ def affine_reasons(sae: Sae, latents: Integers, last: NDArray[np.float32]) -> Re
     if reasons.closed_form_keeps_set and radius < 1:
         # The square of the map's operator norm: below 1, it brings any two points of the ball closer.
         stretch = (U.T @ U) @ (V @ V.T) if in_codes else A @ A.T
-        if len(S) == 0 or spectral_radius(stretch) < 1:
+        if spectral_radius(stretch) < 1:
             return replace(reasons, contraction_radius=_room(sae, fixed_point.float(), S))
     return reasons
 

@@ -1,6 +1,5 @@
-"""From a shard of prompts to its rows of `traces`, `steps` and `controls`."""
+"""From a shard of inputs to its rows of `traces`, `steps`, `drivers` and `controls`."""
 
-import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -12,20 +11,23 @@ from numpy.typing import NDArray
 from fpray.core.rows import Row
 from fpray.core.seeds import input_seed
 from fpray.core.work import Failure, InputRow
-from fpray.families.sae import theory
-from fpray.families.sae.autoencoder import Autoencoder, Sae
-from fpray.families.sae.preflight import check_reconstruction, probe_activations
+from fpray.families.sae.autoencoder import Autoencoder
+from fpray.families.sae.causes import Causes
+from fpray.families.sae.encoding import TextEncoder
+from fpray.families.sae.preflight import check_reconstruction, probe_activations, probe_prompts
+from fpray.families.sae.reading import Start, read_prompts, read_tokens
 from fpray.families.sae.rows import SaeStep, SaeTrace
 from fpray.families.sae.scoring import PromptPath, score
 from fpray.families.sae.settings import SaeJob
-from fpray.families.sae.system import Activation, Reconstructing, first_activation, support_repeat_step
+from fpray.families.sae.sinks import Sinks
+from fpray.families.sae.system import Activation, Reconstructing, finite_part, first_activation, support_repeat_step
 from fpray.inputs.cells import storable
 from fpray.models.language import backends
 from fpray.models.language.model import LanguageModel
-from fpray.models.language.patching import Reading
+from fpray.models.language.patching import LAST_TOKEN
 from fpray.recursion.classes import NOT_FINITE
 from fpray.recursion.judging import judge, set_overlap
-from fpray.recursion.loop import Trace, recurse
+from fpray.recursion.loop import Outcome, Trace, recurse
 from fpray.recursion.properties import Property, apply_properties
 from fpray.recursion.rows import ControlRow
 
@@ -43,77 +45,86 @@ class SaeTracer:
         properties: Sequence[Property[SaeStep]],
         controlled_ids: Collection[int] = (),
     ) -> None:
+        settings = job.explainer
         self.lm = lm
-        self.sae = sae.to(lm.device)
         self.job = job
         self.properties = properties
         self.controlled_ids = controlled_ids
-        self.patcher = backends.patcher(lm, job.explainer.module or "", job.explainer.position)
+        self.encoder = TextEncoder(lm, settings)
+        # A token of a corpus is the last of the text up to there.
+        self.position = LAST_TOKEN if settings.position == "all" else settings.position
+        self.patcher = backends.patcher(lm, settings.module or "", self.position)
+        self.sinks = Sinks(self.patcher, probe_prompts(lm, settings))
 
-        activations = probe_activations(self.patcher, job.explainer)
-        check_reconstruction(self.sae, activations, job.explainer)
+        activations = probe_activations(self.patcher, self.sinks)
+        sae = sae.to(lm.device)
+        check_reconstruction(sae, activations, settings)
+        self.sae = sae.without(settings.ablate) if settings.ablate else sae
         self.projection = _projection(activations.shape[1])
-        self.linear_reasons = theory.Reasons() if isinstance(sae, Sae) else theory.linear_reasons(self.sae, activations)
+        self.causes = Causes(self.sae, self.patcher, activations, self.sinks.probes[0], settings.rescale)
 
     def __call__(self, shard: Sequence[InputRow]) -> list[Row]:
+        is_corpus = self.job.explainer.position == "all"
+        if is_corpus:
+            starts = read_tokens(shard, self.patcher, self.sinks)
+        else:
+            starts = read_prompts(shard, self.encoder, self.patcher, self.sinks, self.position)
+
         rows: list[Row] = []
         usable = []
-        prompts = []
         for row in shard:
-            tokens = self.encode(row.input)
-            if isinstance(tokens, Failure):
-                rows.append(_failed(row, tokens.cause))
+            start = starts[row.id]
+            if isinstance(start, Failure):
+                rows.append(_failed(row.id, None if is_corpus else row.input, start.cause))
+            elif start.is_sink and is_corpus:
+                rows.append(SaeTrace(input_id=row.id, outcome=Outcome.LEFT_OUT.value, prompt=start.prompt, sink=True))
             else:
-                usable.append(row)
-                prompts.append(tokens)
+                usable.append(start)
         if usable:
-            rows += self._trace(usable, self.patcher.read(prompts, self.job.explainer.position))
+            rows += self._trace(usable)
         return rows
 
-    def encode(self, prompt: str | None) -> list[int] | Failure:
-        """The prompt's tokens, if it has one at the job's position."""
-        position = self.job.explainer.position
-        tokens = self.lm.encode(prompt, self.job.explainer.prepend_bos)
-        if not isinstance(tokens, Failure) and not -len(tokens) <= position < len(tokens):
-            return Failure(f"the prompt has {len(tokens)} tokens, and so no position {position}")
-        return tokens
-
-    def _trace(self, rows: Sequence[InputRow], readings: Sequence[Reading]) -> Iterator[Row]:
-        vectors = torch.stack([reading.z for reading in readings]).float().cpu().numpy()
-        starts = [first_activation(z) for z in vectors]
-        norms = [start.norm for start in starts] if self.job.explainer.rescale else None
-        traces = recurse(Reconstructing(self.sae, self.lm.device, norms), starts, self.job.max_steps)
+    def _trace(self, starts: Sequence[Start]) -> Iterator[Row]:
+        vectors = torch.stack([start.reading.z for start in starts]).float().cpu().numpy()
+        first_states = [first_activation(z) for z in vectors]
+        norms = [state.norm for state in first_states] if self.job.explainer.rescale else None
+        traces = recurse(Reconstructing(self.sae, self.lm.device, norms), first_states, self.job.max_steps)
         paths = [
-            PromptPath(row.id, reading, np.stack([state.z for state in trace.path]), row.columns["answer"])
-            for row, reading, trace in zip(rows, readings, traces, strict=True)
+            PromptPath(start.input_id, start.reading, np.stack([state.z for state in trace.path]), start.answer_tokens)
+            for start, trace in zip(starts, traces, strict=True)
         ]
 
         controlled = []
         for i, steps in enumerate(score(self.patcher, paths)):
+            start = starts[i]
             if steps[0].prediction is None:
-                yield _failed(rows[i], NOT_FINITE)
+                yield _failed(start.input_id, start.prompt, NOT_FINITE)
                 continue
             _describe_states(traces[i].path, steps)
-            judged = self._judge(rows[i], traces[i], steps)
-            yield self._with_geometry(judged, traces[i], paths[i])
+            judged = self._with_geometry(self._judge(start, traces[i], steps), traces[i], paths[i])
+            judged.answer_is_token = start.answer_is_token
+            judged.sink = start.is_sink
+            reasons, drivers = self.causes.of(start.input_id, traces[i])
+            yield replace(judged, **vars(reasons))
             yield from steps
-            if rows[i].id in self.controlled_ids:
+            yield from drivers
+            if start.input_id in self.controlled_ids:
                 controlled.append(i)
 
         noisy_paths = [self._noise_like(paths[i]) for i in controlled]
         for i, steps in zip(controlled, score(self.patcher, noisy_paths), strict=True):
             # Noise is no map, so it has no outcome of its own to certify.
-            judged = self._judge(rows[i], traces[i], steps)
+            judged = self._judge(starts[i], traces[i], steps)
             unsettled = replace(judged, outcome=None, period=None, certified=None, diverged_step=None)
-            yield ControlRow(input_id=rows[i].id, control="noise", trace=unsettled)
+            yield ControlRow(input_id=starts[i].input_id, control="noise", trace=unsettled)
 
-    def _judge(self, row: InputRow, trace: Trace[Activation], steps: Sequence[SaeStep]) -> SaeTrace:
+    def _judge(self, start: Start, trace: Trace[Activation], steps: Sequence[SaeStep]) -> SaeTrace:
         """Test the properties, and say what the model's predictions did along the way."""
         apply_properties(self.properties, steps, first=steps[0])
         # A lossless SAE has a fixed point at once: section 3.3.
         judged = judge(SaeTrace, trace, steps, unchanged_certifies=True)
         breaks = [step.step for step in steps if step.prediction != steps[0].prediction]
-        judged.prompt = row.input
+        judged.prompt = start.prompt
         judged.token = steps[0].token
         judged.final_token = steps[-1].token
         judged.prediction_break_step = min(breaks, default=None)
@@ -121,9 +132,8 @@ class SaeTracer:
         return judged
 
     def _with_geometry(self, judged: SaeTrace, trace: Trace[Activation], path: PromptPath) -> SaeTrace:
-        """The row with what can be said of the vectors themselves, and of why they ended so."""
-        finite_states = [state for state in trace.path if math.isfinite(state.norm)]
-        last_finite = finite_states[-1] if finite_states else trace.path[0]
+        """The row with what can be said of the vectors themselves."""
+        last_finite = finite_part(trace.path)[-1]
         ending = path.vectors[-trace.period :].mean(0, dtype=np.float64) if trace.period else last_finite.z
         # An activation that comes back at once has its only code in the application that closed the trace.
         coded = trace.path[1:] if trace.n_steps else [trace.closing]
@@ -135,16 +145,7 @@ class SaeTracer:
         judged.final_norm = trace.path[-1].norm
         judged.first_change = _relative_change(trace.path[0], trace.path[1]) if trace.n_steps else 0.0
         judged.final_sketch = ending @ self.projection
-        if path.answer:
-            judged.answer_is_token = bool(self.lm.tokens_for(path.answer))
-        return replace(judged, **vars(self._reasons(last_finite)))
-
-    def _reasons(self, last: Activation) -> theory.Reasons:
-        if self.job.explainer.rescale:
-            return theory.Reasons()
-        if isinstance(self.sae, Sae) and self.sae.normalize == "none" and last.latents is not None:
-            return theory.affine_reasons(self.sae, last.latents, last.z)
-        return self.linear_reasons
+        return judged
 
     def _noise_like(self, path: PromptPath) -> PromptPath:
         """A path that is as far from the start at each step as the SAE's, in one random direction."""
@@ -156,9 +157,9 @@ class SaeTracer:
             return path._replace(vectors=noisy.astype(np.float32))
 
 
-def _failed(row: InputRow, cause: str) -> SaeTrace:
-    failed = SaeTrace.failed(row.id, cause)
-    failed.prompt = storable(row.input)
+def _failed(input_id: int, prompt: str | None, cause: str) -> SaeTrace:
+    failed = SaeTrace.failed(input_id, cause)
+    failed.prompt = storable(prompt)
     return failed
 
 

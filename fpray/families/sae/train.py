@@ -17,17 +17,19 @@ from fpray.core.workspace import Workspace
 from fpray.families.plans import TrainingPlan
 from fpray.families.sae import activations
 from fpray.families.sae.autoencoder import Sae
-from fpray.families.sae.formats import CONFIG_FILE, SPARSIFY_FILE
+from fpray.families.sae.encoding import own_bos_digests
 from fpray.families.sae.settings import FEWEST_TOKENS, SaeTraining, SaeTrainingJob
+from fpray.families.sae.sources import sparsify
+from fpray.families.sae.sources.found import CONFIG_FILE
 from fpray.inputs.selection import Sampled, chosen_rows
 from fpray.inputs.source import Source, survey
 from fpray.inputs.text.prompts import held_prompts, open_prompts
 from fpray.models.folder import FORMAT
 from fpray.models.language import backends
-from fpray.models.language.anatomy import find_module
 from fpray.models.language.loading import wants_gpu
 from fpray.models.language.model import LanguageModel
 from fpray.models.language.patching import Patcher
+from fpray.models.language.sites import find_site
 from fpray.models.locate import CARD
 
 GATHERING_SHARE = 0.7
@@ -42,7 +44,7 @@ FIRST_GAIN = 0.3
 def plan_training(job: SaeTrainingJob, workspace: Workspace) -> TrainingPlan:
     """Locate the language model, and open the texts. Without any, one empty row stands in for the data."""
     model = backends.pin(job.model, workspace.folder, wants_gpu(job.resources))
-    find_module(model.net, job.training.hookpoint, "training.hookpoint")
+    find_site(model.net, job.training.hookpoint, "training.hookpoint")
     job = replace(job, model=model.settings)
     if job.data is None:
         texts: Source = held_prompts([None], [None])
@@ -53,12 +55,14 @@ def plan_training(job: SaeTrainingJob, workspace: Workspace) -> TrainingPlan:
         if job.data.sample:
             texts = Sampled(texts, positions)
         ids = range(len(positions))[: job.training.tokens]
+    digests = {"data": survey(texts.scan(ids)).digest, "model": model.digest}
+    digests |= own_bos_digests(model.unloaded(), texts.scan(ids), prepend_bos=None)
     return TrainingPlan(
         settings=job,
         title="sae",
         source=texts,
         n_inputs=len(ids),
-        digests={"data": survey(texts.scan(ids)).digest, "model": model.digest},
+        digests=digests,
         program=Program(model_key=model.digest, load=model.loader(1), start=lambda lm: partial(_train, lm, job)),
         card={"explainer": "sae"},
     )
@@ -67,7 +71,7 @@ def plan_training(job: SaeTrainingJob, workspace: Workspace) -> TrainingPlan:
 def _train(lm: LanguageModel, job: SaeTrainingJob, rows: list[InputRow]) -> dict[str, Any]:
     torch.manual_seed(job.seed)
     training = job.training
-    patcher = Patcher(lm, find_module(lm.net, training.hookpoint, "training.hookpoint"))
+    patcher = Patcher(lm, find_site(lm.net, training.hookpoint, "training.hookpoint"))
     if job.data is None:
         texts = _gather(activations.of_written_texts(patcher, training.tokens), training.tokens)
     else:
@@ -84,7 +88,7 @@ def _train(lm: LanguageModel, job: SaeTrainingJob, rows: list[InputRow]) -> dict
     measured = _measure(sae, held_out) | {"n_train": len(z), "n_test": len(held_out)}
     return {
         f"{training.hookpoint}/{CONFIG_FILE}": json.dumps(config).encode(),
-        f"{training.hookpoint}/{SPARSIFY_FILE}": save({name: tensor.cpu() for name, tensor in tensors.items()}),
+        f"{training.hookpoint}/{sparsify.WEIGHTS_FILE}": save({name: tensor.cpu() for name, tensor in tensors.items()}),
         CARD: {"format": FORMAT, "architecture": "topk-sae", "measured": measured},
     }
 

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 import torch
 
 from fpray.core.errors import JobError
-from fpray.models.checkpoint import Checkpoint
+from fpray.models.checkpoint import SMALL_FILES, Checkpoint
 from fpray.models.language import loading, vllm_engine
-from fpray.models.language.anatomy import find_module
 from fpray.models.language.model import LanguageModel, load
 from fpray.models.language.packed_patching import fastest_patcher
 from fpray.models.language.patching import Patching
-from fpray.models.language.settings import CausalModel
+from fpray.models.language.settings import CausalModel, Dtype
+from fpray.models.language.sites import find_site
 from fpray.models.language.vllm_patching import VllmPatcher
 
 if TYPE_CHECKING:
@@ -44,6 +44,10 @@ class Pinned:
         """The memory that its weights take."""
         return self.net.num_parameters() * getattr(torch, self.dtype).itemsize
 
+    def unloaded(self) -> LanguageModel:
+        """It can encode texts, and no weights are fetched for that."""
+        return LanguageModel(self.net, loading.load_tokenizer(self.checkpoint.folder(SMALL_FILES)))
+
     def loader(self, share: float) -> Callable[[str], LanguageModel]:
         """From a device to the model. vLLM takes its memory at the start: this share of the GPU's."""
         if self.settings.backend == "vllm":
@@ -59,11 +63,16 @@ def _load_on_transformers(checkpoint: Checkpoint, dtype: str, device: str) -> La
 def pin(settings: CausalModel, folder: Path, on_gpu: bool) -> Pinned:
     """Locate a job's model, and settle its revision and dtype."""
     checkpoint = loading.pin(settings, folder)
-    dtype = settings.dtype
-    if dtype is None:
-        dtype = "bfloat16" if on_gpu else "float32"
+    net = loading.skeleton(checkpoint)
+    dtype = settings.dtype or (_own_dtype(net) if on_gpu else "float32")
     settings = replace(settings, revision=checkpoint.revision, dtype=dtype)
-    return Pinned(settings, dtype, checkpoint, loading.skeleton(checkpoint))
+    return Pinned(settings, dtype, checkpoint, net)
+
+
+def _own_dtype(net: "PreTrainedModel") -> Dtype:
+    """That of its checkpoint. In any narrower one, or in the other of 16 bits, it is another model."""
+    halves: dict[object, Dtype] = {torch.bfloat16: "bfloat16", torch.float16: "float16"}
+    return halves.get(net.config.dtype, "float32")
 
 
 def describe_held(settings: CausalModel, net: "PreTrainedModel") -> CausalModel:
@@ -81,4 +90,4 @@ def patcher(lm: LanguageModel, module: str, position: int) -> Patching:
     """The way to read and patch the output of the module with this name, at this position of each prompt."""
     if isinstance(lm, vllm_engine.Vllm):
         return VllmPatcher(lm, module)
-    return fastest_patcher(lm, find_module(lm.net, module, "explainer.hookpoint"), position)
+    return fastest_patcher(lm, find_site(lm.net, module, "explainer.hookpoint"), position)

@@ -60,21 +60,24 @@ class Chat:
 
     def encode(self, turn: Turn, limit: int) -> list[int] | Failure:
         """The turn's tokens, if they leave room for a reply of `limit` tokens."""
+        tokens = self.tokens(turn)
+        context = self.lm.context
+        if context and len(tokens) + limit > context:
+            return Failure(f"{len(tokens):,} tokens and a reply of {limit:,} don't fit the context of {context:,}")
+        return tokens
+
+    def tokens(self, turn: Turn) -> list[int]:
+        """The turn within the template, up to where the model carries on."""
         if self._spells_special_token(turn):
             # In pieces, so that what the turn says stays text, and can't end the turn.
-            tokens = [
+            return [
                 *self._tokens(self.before_message),
                 *self._tokens(turn.message, literal=True),
                 *self._tokens(self.after_message),
                 *self._tokens(turn.lead, literal=True),
             ]
-        else:
-            # In one piece, as in training: a token may span a seam.
-            tokens = self._tokens(self._render(turn.message) + turn.lead)
-        context = self.lm.context
-        if context and len(tokens) + limit > context:
-            return Failure(f"{len(tokens):,} tokens and a reply of {limit:,} don't fit the context of {context:,}")
-        return tokens
+        # In one piece, as in training: a token may span a seam.
+        return self._tokens(self._render(turn.message) + turn.lead)
 
     def _spells_special_token(self, turn: Turn) -> bool:
         return any(token in turn.message or token in turn.lead for token in self.special_tokens)

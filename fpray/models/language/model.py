@@ -29,6 +29,8 @@ TOKENS_PER_BATCH = {"cpu": 512, "cuda": 32_768}
 CACHED_PER_TOKEN = 16
 """How many tokens of a batch that is generating count as one. Most passes see only the last of each row."""
 PADDING_TOKEN = 0
+PART_OF_A_CHARACTER = "\N{REPLACEMENT CHARACTER}"
+"""What a token is decoded to that has only some of a character's bytes."""
 Item = TypeVar("Item")
 Output = TypeVar("Output")
 
@@ -50,6 +52,11 @@ class LanguageModel:
     def device(self) -> torch.device:
         """Where its weights are."""
         return self.net.device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """That of its activations."""
+        return self.net.dtype
 
     @property
     def context(self) -> int | None:
@@ -93,19 +100,46 @@ class LanguageModel:
         spelling = _plainly(answer or "")
         return self.spellings.get(spelling, []) if spelling else []
 
+    def first_tokens_for(self, answer: str | None) -> list[int]:
+        """Those that are the answer or, if none is, those that are its first token as it follows a space."""
+        if whole := self.tokens_for(answer):
+            return whole
+        if unreadable(answer):
+            return []
+        for token in self.tokenizer(f" {answer}", add_special_tokens=False, verbose=False)["input_ids"]:
+            text = self.vocabulary[token]
+            if PART_OF_A_CHARACTER in text:  # All such tokens are spelt alike.
+                return [token]
+            if text.strip():
+                return self.tokens_for(text)
+        return []
+
     def encode(self, prompt: str | None, prepend_bos: bool | None = None) -> list[int] | Failure:
-        """A prompt's tokens. If `prepend_bos` is None, the tokenizer adds the special tokens that it usually does."""
-        if failure := unreadable(prompt):
-            return failure
-        encoded = self.tokenizer(prompt, add_special_tokens=prepend_bos is None, truncation=False, verbose=False)
-        tokens = encoded["input_ids"]
-        if prepend_bos:
-            tokens = [self.first_token, *tokens]
+        """A prompt's `tokens`, if the model can read them."""
+        return unreadable(prompt) or self.readable(self.tokens(prompt or "", prepend_bos))
+
+    def tokens(self, text: str, prepend_bos: bool | None) -> list[int]:
+        """If `prepend_bos` is None, the tokenizer adds its usual special tokens. No text gets a second BOS."""
+        tokens = self._with_special_tokens(text, prepend_bos)
+        return tokens[1:] if self.brings_the_bos(text, prepend_bos) else tokens
+
+    def brings_the_bos(self, text: str, prepend_bos: bool | None) -> bool:
+        """Does the text itself start with the BOS that it would be given?"""
+        spelt = self.tokenizer.bos_token or self.tokenizer.eos_token
+        if not spelt or not text.startswith(spelt):
+            return False
+        with_only_its_own = self._with_special_tokens(spelt, prepend_bos)
+        return with_only_its_own[:2] == [self.first_token] * 2
+
+    def _with_special_tokens(self, text: str, prepend_bos: bool | None) -> list[int]:
+        encoded = self.tokenizer(text, add_special_tokens=prepend_bos is None, truncation=False, verbose=False)
+        return [self.first_token, *encoded["input_ids"]] if prepend_bos else encoded["input_ids"]
+
+    def readable(self, tokens: list[int]) -> list[int] | Failure:
+        """The tokens, unless they are none or too many."""
         if self.context and len(tokens) > self.context:
             return Failure(f"the prompt has {len(tokens):,} tokens, and the model's context is {self.context:,}")
-        if not tokens:
-            return Failure("the prompt has no tokens")
-        return tokens
+        return tokens or Failure("the prompt has no tokens")
 
     @cached_property
     def head(self) -> Callable[[Tensor], Tensor]:

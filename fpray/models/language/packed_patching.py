@@ -1,4 +1,4 @@
-"""A faster way to patch a prompt's last token, in which all its states share one pass."""
+"""A faster way to patch the token that predicts, in which all its states, and those of a whole text, share a pass."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -11,122 +11,170 @@ from torch.nn.utils.rnn import pad_sequence
 from fpray.core.swapping import swapped
 from fpray.models.language.anatomy import blocks_of
 from fpray.models.language.model import LanguageModel
-from fpray.models.language.patching import LAST_TOKEN, Patcher, Reading, hooked
+from fpray.models.language.patching import LAST_TOKEN, Passage, Patcher, Reading
+from fpray.models.language.sites import Site
 
-PACKABLE = {"llama", "gpt2", "gpt_neox", "mistral", "qwen2", "qwen3", "gemma2"}
+PACKABLE = {"llama", "gpt2", "gpt_neox", "mistral", "qwen2", "qwen3", "qwen3_moe", "gemma2", "gemma3_text"}
 """Architectures in which tokens meet only in attention, and attention obeys the mask that it is given."""
 STRETCHING_ROTATIONS = ("dynamic", "longrope")
 """These two stretch their rotation to the longest prompt in the batch."""
 STATES_PER_ROW = 128
+STATES_PER_TOKEN = 4
+"""A row of a long text may have this many, so that the text is a small part of its cost."""
+MOST_STATES_PER_ROW = 2048
 LOGITS_PER_BATCH = 256
-PROBE_PROMPTS = [[5, 6, 7, 8], [9, 10]]
+PROBE_PASSAGES = [Passage([5, 6, 7, 8], [1, 3]), Passage([9, 10], [1])]
 FLOAT32_TOLERANCE = 1e-2
 """How far the log-probabilities may be from the plain way's, on average."""
 HALF_PRECISION_TOLERANCE = 0.2
 
 
-class PackedRow(NamedTuple):
-    """One sequence of a batch: a prompt, and in the place of its last token some states, one after another."""
+class Piece(NamedTuple):
+    """Some of one reading's states."""
 
     reading: Reading
     states: Tensor
+
+
+class PackedRow(NamedTuple):
+    """One sequence of a batch: a text, and in the place of its last token some states, one after another.
+
+    Each piece's prompt starts with that of the piece before, so the last one's holds them all.
+    """
+
+    pieces: list[Piece]
+
+    @property
+    def reading(self) -> Reading:
+        """The longest."""
+        return self.pieces[-1].reading
+
+    @property
+    def n_states(self) -> int:
+        return sum(len(piece.states) for piece in self.pieces)
 
     @property
     def state_slots(self) -> slice:
         """Where the states stand in the sequence."""
         start = len(self.reading.tokens) - 1
-        return slice(start, start + len(self.states))
+        return slice(start, start + self.n_states)
 
     def size(self) -> int:
         """How many tokens it counts as in a batch."""
-        return len(self.reading.tokens) + len(self.states)
+        return len(self.reading.tokens) + self.n_states
+
+    def has_room_for(self, piece: Piece) -> bool:
+        """Does the piece's prompt carry this row's on, and are the states still few enough?"""
+        tokens = piece.reading.tokens
+        carries_on = tokens[: len(self.reading.tokens)] == self.reading.tokens
+        most_states = min(max(STATES_PER_ROW, STATES_PER_TOKEN * len(tokens)), MOST_STATES_PER_ROW)
+        return carries_on and self.n_states + len(piece.states) <= most_states
+
+    def positions(self, n_slots: int) -> list[int]:
+        """The position in the text that each slot stands for. Padding is a copy of the last token."""
+        positions = list(range(self.state_slots.start))
+        for piece in self.pieces:
+            positions += [len(piece.reading.tokens) - 1] * len(piece.states)
+        return positions + positions[-1:] * (n_slots - len(positions))
 
 
 class PackedPatcher(Patcher):
     """The early blocks run once, and the late ones once more, on all states together.
 
-    The states follow the prompt in one sequence, at one position, and a mask lets each see only the
-    prompt and itself.
+    The states follow the text in one sequence, and a mask lets each see only itself and the text before its position.
     """
 
-    def __init__(self, lm: LanguageModel, module: nn.Module, blocks: nn.ModuleList) -> None:
-        super().__init__(lm, module)
-        self.early_blocks = _early_blocks(blocks, module)
+    def __init__(self, lm: LanguageModel, site: Site, blocks: nn.ModuleList) -> None:
+        super().__init__(lm, site)
+        self.early_blocks = _early_blocks(blocks, site)
         self.window = getattr(lm.net.config, "sliding_window", None) or torch.inf
 
     def read(self, prompts: Sequence[list[int]], position: int) -> list[Reading]:
-        return self.lm.in_batches(prompts, len, self._read_batch)
+        return self.read_along([Passage(tokens, [len(tokens) - 1]) for tokens in prompts])
 
-    def _read_batch(self, prompts: list[list[int]]) -> list[Reading]:
+    def read_along(self, passages: Sequence[Passage]) -> list[Reading]:
+        by_passage = self.lm.in_batches(passages, lambda passage: len(passage.needed), self._read_batch)
+        return [reading for readings in by_passage for reading in readings]
+
+    def _read_batch(self, passages: list[Passage]) -> list[list[Reading]]:
         streams: list[Tensor] = []
 
         def keep(output: Tensor) -> Tensor:
             streams.append(output)
             return output
 
-        with hooked(self.early_blocks[-1], keep) if self.early_blocks else nullcontext():
-            outputs = self.outputs(prompts)
-        readings = []
-        for row, tokens in enumerate(prompts):
-            z = outputs[row, len(tokens) - 1].clone()
-            hidden = streams[0][row, : len(tokens)] if streams else None
-            readings.append(Reading(tokens, LAST_TOKEN, z, hidden))
-        return readings
+        with Site(self.early_blocks[-1]).hooked(keep) if self.early_blocks else nullcontext():
+            outputs = self.outputs([passage.needed for passage in passages])
+        return [
+            passage.readings(outputs[row], streams[0][row] if streams else None) for row, passage in enumerate(passages)
+        ]
 
     @torch.no_grad()
     def logits(self, readings: Sequence[Reading], states: Sequence[Tensor]) -> Iterator[Tensor]:
-        rows_by_reading = [self._rows(*pair) for pair in zip(readings, states, strict=True)]
-        all_rows = [row for rows in rows_by_reading for row in rows]
-        final_states = self.lm.in_batches(all_rows, PackedRow.size, self._run_late_blocks)
-        logits_by_row = self._run_head(final_states)
+        pieces_by_reading = [self._pieces(*pair) for pair in zip(readings, states, strict=True)]
+        rows = _packed([piece for pieces in pieces_by_reading for piece in pieces])
+        by_row = self.lm.in_batches(rows, PackedRow.size, self._run_late_blocks)
+        logits_by_piece = self._run_head([final_states for of_row in by_row for final_states in of_row])
 
-        for reading, its_states, rows in zip(readings, states, rows_by_reading, strict=True):
-            if rows:
-                logits = _joined([next(logits_by_row) for _ in rows])
+        for reading, its_states, pieces in zip(readings, states, pieces_by_reading, strict=True):
+            if pieces:
+                logits = _joined([next(logits_by_piece) for _ in pieces])
                 # One state that overflows poisons its neighbours, mask or no mask.
                 if logits[:, 0].isfinite().all():
                     yield logits
                     continue
             yield self._whole_passes(reading, its_states)
 
-    def _rows(self, reading: Reading, states: Tensor) -> list[PackedRow]:
+    def losses(self, tokens: list[int], versions: Tensor) -> Tensor:
+        (reading,) = self.read([tokens], LAST_TOKEN)
+        with self._skipping_early_blocks(reading.hidden):
+            return super().losses(tokens, versions)
+
+    def _pieces(self, reading: Reading, states: Tensor) -> list[Piece]:
         """A prompt that is longer than a sliding window has none, as our mask would let a token see past that."""
         if len(reading.tokens) > self.window:
             return []
-        return [PackedRow(reading, piece) for piece in states.split(STATES_PER_ROW)]
+        return [Piece(reading, some) for some in states.split(STATES_PER_ROW)]
 
-    def _run_late_blocks(self, rows: list[PackedRow]) -> list[Tensor]:
-        """For each row, what the head receives for its states."""
+    def _run_late_blocks(self, rows: list[PackedRow]) -> list[tuple[Tensor, ...]]:
+        """For each piece of each row, what the head receives for its states."""
         device = self.lm.device
-        slots = torch.arange(max(row.state_slots.stop for row in rows), device=device)
+        n_slots = max(row.state_slots.stop for row in rows)
+        positions = torch.tensor([row.positions(n_slots) for row in rows], device=device)
         first_state = torch.tensor([row.state_slots.start for row in rows], device=device)[:, None]
-        # Every slot from a prompt's last token on is a copy of that token: a state, or else padding.
-        positions = slots.minimum(first_state)
+        mask = _attention_mask(positions, first_state, self.lm.net.dtype)
         ids = _spread([torch.tensor(row.reading.tokens) for row in rows], positions)
-        mask = _attention_mask(slots, first_state, self.lm.net.dtype)
+        streams = [row.reading.hidden for row in rows if row.reading.hidden is not None]
+        hidden = _spread(streams, positions) if streams else None
 
         def put_states(output: Tensor) -> Tensor:
             output = output.clone()
             for number, row in enumerate(rows):
-                output[number, row.state_slots] = row.states
+                output[number, row.state_slots] = torch.cat([piece.states for piece in row.pieces])
             return output
 
-        with self._skipping_early_blocks(rows, positions), hooked(self.module, put_states):
+        with self._skipping_early_blocks(hidden), self.site.hooked(put_states):
             result = self.lm.net.base_model(input_ids=ids, position_ids=positions, attention_mask=mask, use_cache=False)
-        return [result.last_hidden_state[number, row.state_slots] for number, row in enumerate(rows)]
+        return [
+            final_states[row.state_slots].split([len(piece.states) for piece in row.pieces])
+            for final_states, row in zip(result.last_hidden_state, rows, strict=True)
+        ]
 
     @contextmanager
-    def _skipping_early_blocks(self, rows: list[PackedRow], positions: Tensor) -> Iterator[None]:
+    def _skipping_early_blocks(self, hidden: Tensor | None) -> Iterator[None]:
         """Meanwhile the early blocks compute nothing, and return the stream that was read."""
+
+        def skip(block_input: Tensor, *args: object, **kwargs: object) -> Tensor:
+            assert hidden is not None
+            return hidden.expand_as(block_input)
+
         with ExitStack() as swaps:
-            if self.early_blocks:
-                hidden = _spread([row.reading.hidden for row in rows if row.reading.hidden is not None], positions)
-                for block in self.early_blocks:
-                    swaps.enter_context(swapped(block, "forward", lambda *args, **kwargs: hidden))
+            for block in self.early_blocks:
+                swaps.enter_context(swapped(block, "forward", skip))
             yield
 
     def _run_head(self, final_states: list[Tensor]) -> Iterator[Tensor]:
-        """The logits of each row. All at once they would be large, and one by one, slow."""
+        """The logits of each piece. All at once they would be large, and one by one, slow."""
         cap = getattr(self.lm.net.config, "final_logit_softcapping", None)
         for group in _groups(final_states, LOGITS_PER_BATCH):
             logits = self.lm.head(torch.cat(group))
@@ -135,13 +183,13 @@ class PackedPatcher(Patcher):
             yield from logits.split([len(states) for states in group])
 
 
-def fastest_patcher(lm: LanguageModel, module: nn.Module, position: int) -> Patcher:
+def fastest_patcher(lm: LanguageModel, site: Site, position: int) -> Patcher:
     """The packed way where it is known to be exact and shows itself so, and the plain way otherwise."""
-    plain = Patcher(lm, module)
+    plain = Patcher(lm, site)
     blocks = blocks_of(lm.net)
-    if position != LAST_TOKEN or blocks is None or not _is_packable(lm, module):
+    if position != LAST_TOKEN or blocks is None or not _is_packable(lm, site.module):
         return plain
-    packed = PackedPatcher(lm, module, blocks.modules)
+    packed = PackedPatcher(lm, site, blocks.modules)
     return packed if _agree(plain, packed) else plain
 
 
@@ -153,14 +201,14 @@ def _is_packable(lm: LanguageModel, module: nn.Module) -> bool:
 
 
 def _agree(plain: Patcher, packed: PackedPatcher) -> bool:
-    """Patch each of two prompts with its own vector and with the other's, in both ways."""
-    first, second = plain.read(PROBE_PROMPTS, LAST_TOKEN)
-    states = [torch.stack([first.z, second.z]), torch.stack([second.z, first.z])]
+    """Patch each of a few tokens with the vectors of them all, in both ways."""
+    readings = plain.read_along(PROBE_PASSAGES)
+    states = [torch.stack([reading.z for reading in readings])] * len(readings)
     try:
-        actual = _log_probabilities(packed, packed.read(PROBE_PROMPTS, LAST_TOKEN), states)
+        actual = _log_probabilities(packed, packed.read_along(PROBE_PASSAGES), states)
     except (RuntimeError, TypeError, ValueError):
         return False
-    expected = _log_probabilities(plain, [first, second], states)
+    expected = _log_probabilities(plain, readings, states)
     tolerance = FLOAT32_TOLERANCE if plain.lm.net.dtype == torch.float32 else HALF_PRECISION_TOLERANCE
     differences = (actual - expected).abs().mean(1)
     return bool((differences < tolerance).all())
@@ -170,16 +218,26 @@ def _log_probabilities(patcher: Patcher, readings: list[Reading], states: list[T
     return torch.cat(list(patcher.logits(readings, states))).log_softmax(1)
 
 
-def _early_blocks(blocks: nn.ModuleList, module: nn.Module) -> list[nn.Module]:
-    """The blocks that are done before the module's output is patched. A module outside all blocks has none."""
+def _early_blocks(blocks: nn.ModuleList, site: Site) -> list[nn.Module]:
+    """The blocks that are done before the site is patched. A site outside all blocks has none."""
     earlier: list[nn.Module] = []
     for block in blocks:
-        if module is block:
+        if site == Site(block):
             return [*earlier, block]
-        if module in block.modules():
+        if site.module in block.modules():
             return earlier
         earlier.append(block)
     return []
+
+
+def _packed(pieces: list[Piece]) -> list[PackedRow]:
+    rows: list[PackedRow] = []
+    for piece in pieces:
+        if rows and rows[-1].has_room_for(piece):
+            rows[-1].pieces.append(piece)
+        else:
+            rows.append(PackedRow([piece]))
+    return rows
 
 
 def _spread(sequences: list[Tensor], positions: Tensor) -> Tensor:
@@ -189,11 +247,11 @@ def _spread(sequences: list[Tensor], positions: Tensor) -> Tensor:
     return padded[row_numbers[:, None], positions]
 
 
-def _attention_mask(slots: Tensor, first_state: Tensor, dtype: torch.dtype) -> Tensor:
-    """(rows, 1, slots, slots), to be added to attention's scores. A slot sees itself, and the prompt before it."""
-    queries = slots[:, None]
-    is_prompt = slots < first_state[:, None]
-    sees = (slots == queries) | (is_prompt & (slots < queries))
+def _attention_mask(positions: Tensor, first_state: Tensor, dtype: torch.dtype) -> Tensor:
+    """(rows, 1, slots, slots), to be added to attention's scores. A slot sees itself, and the text before it."""
+    slots = torch.arange(positions.shape[1], device=positions.device)
+    is_text = slots < first_state[:, None]
+    sees = (slots == slots[:, None]) | (is_text & (slots < positions[:, :, None]))
     mask = torch.zeros(sees.shape, dtype=dtype, device=slots.device)
     mask.masked_fill_(~sees, torch.finfo(dtype).min)
     return mask[:, None]

@@ -1,19 +1,22 @@
 """Read a module's output at one token, and see what the model predicts with other vectors in its place."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, Protocol
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 
 from fpray.core.errors import JobError
 from fpray.models.language.model import LanguageModel
+from fpray.models.language.sites import Site
 
 LAST_TOKEN = -1
-ModuleOutput = Tensor | tuple[Tensor, ...]
+LOSSES_PER_PASS = 1024
+"""Each takes a vocabulary of logits."""
 
 
 class Reading(NamedTuple):
@@ -25,6 +28,27 @@ class Reading(NamedTuple):
     """The module's output at `position`."""
     hidden: Tensor | None = None
     """(tokens, width): the residual stream from which the rest of the model can carry on."""
+
+
+class Passage(NamedTuple):
+    """A text, and the positions in it that are to be read."""
+
+    tokens: list[int]
+    positions: list[int]
+    """In rising order, from 0."""
+
+    @property
+    def needed(self) -> list[int]:
+        """The tokens up to the last of the positions."""
+        return self.tokens[: self.positions[-1] + 1]
+
+    def readings(self, outputs: Tensor, stream: Tensor | None = None) -> list[Reading]:
+        """From one pass over the text, a reading for each position, as the last token of the text up to there."""
+        readings = []
+        for position in self.positions:
+            hidden = None if stream is None else stream[: position + 1]
+            readings.append(Reading(self.tokens[: position + 1], LAST_TOKEN, outputs[position].clone(), hidden))
+        return readings
 
 
 class Patching(Protocol):
@@ -40,33 +64,29 @@ class Patching(Protocol):
     def read(self, prompts: Sequence[list[int]], position: int) -> list[Reading]:
         """The module's output at this position of each prompt."""
 
+    def read_along(self, passages: Sequence[Passage]) -> list[Reading]:
+        """The module's output at each position of each passage, in their order."""
+
     def logits(self, readings: Sequence[Reading], states: Sequence[Tensor]) -> Iterator[Tensor]:
         """For each reading, the next token's logits (states, vocabulary) with each of its states patched in."""
+
+    def losses(self, tokens: list[int], versions: Tensor) -> Tensor | None:
+        """The cross-entropy at every token but the last, with all the text's vectors replaced at once.
+
+        `versions` is (versions, tokens, width), and the result (versions, tokens - 1). None if the back end can't.
+        """
 
 
 class Enough(Exception):
     """Ends a forward pass whose rest nobody needs."""
 
 
-@contextmanager
-def hooked(module: nn.Module, change: Callable[[Tensor], Tensor]) -> Iterator[None]:
-    """Within the block, the module's output passes through `change`. Of a tuple, the first item does."""
-
-    def hook(module: nn.Module, inputs: object, output: ModuleOutput) -> ModuleOutput:
-        if isinstance(output, tuple):
-            return (change(output[0]), *output[1:])
-        return change(output)
-
-    with module.register_forward_hook(hook):
-        yield
-
-
 class Patcher:
     """`Patching` in the plain way, which is right for any architecture: whole passes, over copies of one prompt."""
 
-    def __init__(self, lm: LanguageModel, module: nn.Module) -> None:
+    def __init__(self, lm: LanguageModel, site: Site) -> None:
         self.lm = lm
-        self.module = module
+        self.site = site
 
     @torch.no_grad()
     def outputs(self, prompts: Sequence[list[int]]) -> Tensor:
@@ -79,7 +99,7 @@ class Patcher:
             output = module_output
             raise Enough
 
-        with hooked(self.module, take), suppress(Enough):
+        with self.site.hooked(take), suppress(Enough):
             self.lm.net(input_ids=ids.to(self.lm.device), use_cache=False)
         if not isinstance(output, Tensor) or output.shape[:-1] != ids.shape:
             raise JobError("explainer.hookpoint: this module's output is not one vector for each token.")
@@ -91,6 +111,9 @@ class Patcher:
             z = self.outputs([tokens])[0, position]
             readings.append(Reading(tokens, position, z.clone()))
         return readings
+
+    def read_along(self, passages: Sequence[Passage]) -> list[Reading]:
+        return read_one_by_one(self, passages)
 
     def logits(self, readings: Sequence[Reading], states: Sequence[Tensor]) -> Iterator[Tensor]:
         for reading, its_states in zip(readings, states, strict=True):
@@ -111,6 +134,25 @@ class Patcher:
             return self.lm.head(hidden[:, -1:])
 
         ids = torch.tensor([reading.tokens] * len(states), device=self.lm.device)
-        with hooked(self.module, put_states), self.lm.with_head(last_logits):
+        with self.site.hooked(put_states), self.lm.with_head(last_logits):
             logits = self.lm.net(input_ids=ids, use_cache=False).logits
         return list(logits[:, -1].float())
+
+    @torch.no_grad()
+    def losses(self, tokens: list[int], versions: Tensor) -> Tensor:
+        ids = torch.tensor(tokens, device=self.lm.device)
+        versions_per_pass = max(1, LOSSES_PER_PASS // len(tokens))
+        return torch.cat([self._losses_of_pass(ids, some) for some in versions.split(versions_per_pass)])
+
+    def _losses_of_pass(self, ids: Tensor, versions: Tensor) -> Tensor:
+        with self.site.hooked(lambda output: versions.to(output, copy=True)), self.lm.with_head(self.lm.head):
+            logits = self.lm.net(input_ids=ids.expand(len(versions), -1), use_cache=False).logits
+        return torch.stack([cross_entropy(of_version[:-1], ids[1:], reduction="none") for of_version in logits])
+
+
+def read_one_by_one(patcher: Patching, passages: Sequence[Passage]) -> list[Reading]:
+    """`read_along`, with a pass for each passage."""
+    readings = []
+    for passage in passages:
+        readings += passage.readings(patcher.outputs([passage.needed])[0])
+    return readings

@@ -6,6 +6,8 @@ from typing import Literal
 from fpray.core.settings import Settings, setting
 from fpray.models.locate import idle_revision
 
+Dtype = Literal["float32", "bfloat16", "float16"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class CausalModel(Settings):
@@ -15,8 +17,8 @@ class CausalModel(Settings):
     """`hf:NAME`, or a folder as `save_pretrained` writes it."""
     revision: str | None = setting(None, identity=False)
     """A branch, tag or commit on the hub. The commit that it stands for is recorded and hashed."""
-    dtype: Literal["float32", "bfloat16"] | None = None
-    """By default bfloat16 on a GPU, and float32 on CPUs."""
+    dtype: Dtype | None = None
+    """By default the checkpoint's own on a GPU, and float32 on CPUs."""
     backend: Literal["transformers", "vllm"] = setting("transformers", identity="if changed")
 
     def idle_keys(self) -> dict[str, str]:

@@ -37,10 +37,16 @@ class Vllm(LanguageModel):
 
     engine: "LLM"
     engine_device: str
+    engine_dtype: str
 
     @property
     def device(self) -> torch.device:
         return torch.device(self.engine_device)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        dtype: torch.dtype = getattr(torch, self.engine_dtype)
+        return dtype
 
     @property
     def context(self) -> int:
@@ -108,7 +114,7 @@ def load(checkpoint: Checkpoint, dtype: str, device: str, share: float, **option
         "use_tqdm_on_load": False,
     }
     engine = _start_engine(str(folder), defaults | options)
-    lm = Vllm(net, tokenizer, engine=engine, engine_device=device)
+    lm = Vllm(net, tokenizer, engine=engine, engine_device=device, engine_dtype=dtype)
     _running.append(lm)
     return lm
 

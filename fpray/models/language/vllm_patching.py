@@ -11,8 +11,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from fpray.core.errors import JobError, RunError
 from fpray.models.language import vllm_internals
-from fpray.models.language.anatomy import blocks_of, depth_of, find_module
-from fpray.models.language.patching import LAST_TOKEN, ModuleOutput, Reading
+from fpray.models.language.anatomy import blocks_of, depth_of
+from fpray.models.language.patching import LAST_TOKEN, Passage, Reading, read_one_by_one
+from fpray.models.language.sites import ModuleOutput, find_site
 from fpray.models.language.vllm_engine import Vllm
 from fpray.models.language.vllm_internals import Chunk, ModelRunner
 
@@ -109,10 +110,10 @@ def _write_row(pieces: list[Tensor], row: int, stream: Tensor) -> None:
 
 def block_number(net: "PreTrainedModel", module: str) -> int:
     """Which block the module is. Any other is refused, as within a block vLLM's modules are not transformers'."""
-    wanted = find_module(net, module, "explainer.hookpoint")
+    site = find_site(net, module, "explainer.hookpoint")
     blocks = blocks_of(net)
-    if blocks is not None and wanted in blocks.modules:
-        return list(blocks.modules).index(wanted)
+    if blocks is not None and site.module in blocks.modules and site.side == "output":
+        return list(blocks.modules).index(site.module)
     list_name = "layers" if blocks is None else blocks.name
     raise JobError(
         f"model.backend: vLLM can patch only the output of a whole block, such as `{list_name}.0`, "
@@ -140,6 +141,12 @@ class VllmPatcher:
     def read(self, prompts: Sequence[list[int]], position: int) -> list[Reading]:
         served = self._serve([TapRequest.at(tokens, position) for tokens in prompts])
         return [Reading(request.tokens, position, request.stream[0]) for request in served]
+
+    def read_along(self, passages: Sequence[Passage]) -> list[Reading]:
+        return read_one_by_one(self, passages)
+
+    def losses(self, tokens: list[int], versions: Tensor) -> None:
+        """vLLM computes the logits of a prompt's last token only."""
 
     def logits(self, readings: Sequence[Reading], states: Sequence[Tensor]) -> Iterator[Tensor]:
         served = self._serve_in_calls(_patching_requests(readings, states))

@@ -1,21 +1,20 @@
 """SAE jobs from files, on a real pool of actors."""
 
-import http.server
 import json
 import os
+import shutil
 import subprocess
-import threading
 
 import numpy as np
 import psutil
 import pytest
 import ray
 import torch
-from language import PROMPTS, save_sparsify, tiny, tokenizer
+from hub import serving
+from language import PROMPTS, loaded, save_sparsify, tiny, tokenizer
 from support import DEMO, FPRAY, command, records, saved, wait_for
 
 import fpray
-from fpray.families.sae.formats import Config
 from fpray.inputs.settings import Data
 from fpray.inputs.text.prompts import open_prompts
 
@@ -58,7 +57,7 @@ def test_the_pool_grows_replaces_a_dead_actor_and_is_released(ray_cluster, home,
     (tmp_path / "spy.py").write_text(SPYING.format(folder=str(tmp_path)))
     explainer = {"source": f"{tmp_path}/spy.py:Spy", "min_explained_variance": "any"}
     swept = job(home, explainer=explainer, sweep={"explainer.hookpoint": ["layers.0", "layers.1", "layers.1.mlp"]})
-    run = fpray.run(swept, tmp_path / "run")
+    run = fpray.run(swept, tmp_path / "run", set={"evaluation.texts": 0})
     # Two actors served three experiments, and perhaps a third took the place of the dead one.
     actors = [int(path.name[5:]) for path in tmp_path.glob("seen-*")]
     assert (tmp_path / "died").exists() and 2 <= len(actors) <= 3
@@ -132,7 +131,7 @@ def test_training_gives_an_sae_that_sparsify_reads_and_a_job_runs(ray_cluster, h
     )
     assert all(card["measured"]["explained_variance"] > 0.7 for card in cards.values())
     folder, z = tmp_path / "written" / "layers.1", torch.randn(5, 32)
-    found = Config.read(folder / "cfg.json").load(folder)(z).reconstruction
+    found = loaded(folder)(z).reconstruction
     torch.testing.assert_close(found, sparsify.Sae.load_from_disk(folder)(z).sae_out)
 
     questions = open_prompts(Data(source="questions.csv"), DEMO).read(range(300))
@@ -148,40 +147,10 @@ def test_training_gives_an_sae_that_sparsify_reads_and_a_job_runs(ray_cluster, h
 
 @pytest.mark.slow
 def test_the_hub_is_asked_only_for_the_hookpoint_and_the_token_goes_nowhere_else(home, tmp_path):
-    asked, commit, token = [], "c0ffee" * 6 + "abcd", "hf_" + "s3cret" * 5
-
-    class Hub(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            asked.append(self.path)
-            files = {path.relative_to(home / "sae").as_posix(): path.read_bytes() for path in home.glob("sae/*/*")}
-            name = "/".join(self.path.split("/")[5:])
-            if "/tree/" in self.path:
-                body = json.dumps(
-                    [{"type": "file", "path": n, "size": len(c), "oid": "0"} for n, c in files.items()]
-                ).encode()
-            elif self.path.startswith("/api/"):
-                body = json.dumps(
-                    {"id": "our/sae", "sha": commit, "siblings": [{"rfilename": n} for n in files]}
-                ).encode()
-            else:
-                body = files.get(name, b"")
-            gated = "gated" in self.path
-            self.send_response(403 if gated else 200)
-            headers = {"X-Repo-Commit": commit, "ETag": f'"{abs(hash(name))}"', "Content-Length": len(body)}
-            for header, value in (headers | ({"X-Error-Code": "GatedRepo"} if gated else {})).items():
-                self.send_header(header, value)
-            self.end_headers()
-            self.wfile.write(body * (self.command == "GET"))
-
-        do_HEAD = do_GET
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        hub = {
-            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
-            "HF_TOKEN": token,
-            "HF_HOME": str(tmp_path / "hf"),
-        }
+    token = "hf_" + "s3cret" * 5
+    with serving(tmp_path / "hub") as server:
+        shutil.copytree(home / "sae", server.folder("our/sae"), dirs_exist_ok=True)
+        hub = {"HF_ENDPOINT": server.url, "HF_TOKEN": token, "HF_HOME": str(tmp_path / "hf")}
         line = [
             *FPRAY,
             "run",
@@ -196,11 +165,10 @@ def test_the_hub_is_asked_only_for_the_hookpoint_and_the_token_goes_nowhere_else
         options = {"env": os.environ | hub | {"HF_HUB_OFFLINE": "0"}, "capture_output": True, "text": True}
         gated = subprocess.run([*line, "--set", "model.source=hf:our/gated"], **options)
         done = subprocess.run([*line, "--set", "explainer.source=hf:our/sae"], **options)
-        server.shutdown()
     assert gated.returncode == 2 and "hf auth login" in gated.stderr and done.returncode == 0, done.stderr
-    assert any("layers.1/sae.safetensors" in path for path in asked) and not any("layers.0" in path for path in asked)
+    assert sorted(server.fetched) == ["layers.1/cfg.json", "layers.1/sae.safetensors"]
     kept = b"".join(path.read_bytes() for path in (tmp_path / "run").rglob("*.*"))
-    assert commit.encode() in kept and token.encode() not in kept and token not in gated.stderr + done.stderr
+    assert server.main.encode() in kept and token.encode() not in kept and token not in gated.stderr + done.stderr
 
 
 def test_values_from_numpy_and_pandas_are_plain_text_or_nothing(home):

@@ -20,7 +20,7 @@ def traced(sae, width=WIDTH, explainer=None, **settings):
     model = (tiny(width=width), tokenizer(), sae)
     if not hasattr(sae, "encode"):
         model, explainer = model[:2], explainer | {"source": sae}
-    return fpray.trace(model, PROMPTS, explainer, kind="sae", **settings)
+    return fpray.trace(model, PROMPTS, explainer, kind="sae", evaluation={"texts": 0}, **settings)
 
 
 def only(results, columns):
@@ -155,7 +155,7 @@ def test_what_the_theory_claims_is_true_of_the_sae_itself(activation):
     )
     (trace,) = recurse(Reconstructing(sae, "cpu"), [first_activation(torch.randn(8).numpy())], 500)
     last = trace.path[-1]
-    found, z = theory.affine_reasons(sae, last.latents, last.z), torch.from_numpy(last.z)
+    found, z = theory.affine_reasons(sae, theory.AffineMap.of(sae, last.latents), last.z), torch.from_numpy(last.z)
     jacobian = torch.autograd.functional.jacobian(lambda x: sae(x[None]).reconstruction[0], z)
     assert trace.outcome == "fixed_point" and found.closed_form_keeps_set and found.closed_form_distance < 1e-3
     assert found.spectral_radius == pytest.approx(torch.linalg.eigvals(jacobian).abs().max().item(), rel=1e-5)

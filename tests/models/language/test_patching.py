@@ -6,16 +6,18 @@ from language import PROMPTS, Linear, hooked_pass, tiny, tokenizer
 from transformers import AutoModelForCausalLM
 
 import fpray
+from fpray.models.language import backends
 from fpray.models.language.anatomy import find_module
 from fpray.models.language.loading import pin
 from fpray.models.language.model import LanguageModel, load
 from fpray.models.language.packed_patching import PackedPatcher, fastest_patcher
 from fpray.models.language.settings import CausalModel
+from fpray.models.language.sites import find_site
 
 
 def assert_matches(lm, name, position=-1, tolerance=1e-3, states=(3, 1, 4, 2, 2), stock=None):
     stock = stock or lm.net
-    patcher = fastest_patcher(lm, find_module(lm.net, name, "hookpoint"), position)
+    patcher = fastest_patcher(lm, find_site(lm.net, name, "hookpoint"), position)
     module = find_module(stock, name, "hookpoint")
     prompts = [lm.encode(prompt) for prompt in PROMPTS]
     readings = patcher.read(prompts, position)
@@ -61,6 +63,8 @@ def test_real_models_of_the_three_architectures(name, hookpoint, tolerance):
         ("gpt_neox", {}, "layers.1.mlp", True),
         ("qwen2", {}, "layers.1", True),
         ("qwen3", {}, "layers.1", True),
+        ("qwen3_moe", {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 8}, "layers.1", True),
+        ("gemma3_text", {"sliding_window": 8}, "layers.0", True),
         ("mistral", {"sliding_window": 8}, "layers.0", True),
         ("gemma2", {"sliding_window": 8, "final_logit_softcapping": 2.0, "attention": "eager"}, "layers.0", True),
         ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}}, "layers.0", False),
@@ -75,8 +79,8 @@ def test_any_architecture_and_module_is_exact_by_one_way_or_the_other(model_type
 
 
 def test_a_packed_pass_that_is_wrong_is_caught_and_the_logits_stay_right(monkeypatch):
-    def sees_everything(slots, first_state, dtype):
-        return torch.zeros(len(first_state), 1, len(slots), len(slots), dtype=dtype)
+    def sees_everything(positions, first_state, dtype):
+        return torch.zeros(len(positions), 1, positions.shape[1], positions.shape[1], dtype=dtype)
 
     monkeypatch.setattr("fpray.models.language.packed_patching._attention_mask", sees_everything)
     patcher = assert_matches(LanguageModel(tiny(), tokenizer()), "layers.0")
@@ -144,3 +148,20 @@ def test_in_bfloat16_logits_do_not_tie_and_rank_one_is_the_top_token(position):
     assert all(
         (step["answer_rank"] == 1) == (step["token"].lower() == a) for step, a in zip(steps, answers, strict=True)
     )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
+def test_a_gpu_gets_the_checkpoints_own_dtype_and_a_cpu_float32(tmp_path, dtype):
+    tiny().to(getattr(torch, dtype)).save_pretrained(tmp_path)
+    tokenizer().save_pretrained(tmp_path)
+    on_gpu, on_cpu = (backends.pin(CausalModel(source="."), tmp_path, on_gpu) for on_gpu in (True, False))
+    assert (on_gpu.settings.dtype, on_cpu.settings.dtype) == (dtype, "float32")
+    assert on_gpu.loader(1)("cpu").dtype == getattr(torch, dtype)
+
+
+def test_in_float16_a_state_beyond_its_range_is_no_prediction():
+    explainer = {"hookpoint": "layers.1", "min_explained_variance": "any"}
+    traced = fpray.trace((tiny().half(), tokenizer(), Linear(900 * torch.eye(32))), PROMPTS, explainer, kind="sae")
+    steps = traced.sql("SELECT DISTINCT step, prediction IS NOT NULL FROM steps ORDER BY step").fetchall()
+    assert steps == [(0, True), (1, True), (2, False)]
+    assert traced.sql("SELECT dtype FROM experiments").fetchall() == [("float16",)]

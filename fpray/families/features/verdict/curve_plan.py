@@ -12,7 +12,8 @@ from fpray.families.features.tracer import FeatureTracer
 from fpray.families.features.verdict.curve_rows import CurveRow
 from fpray.families.features.verdict.curves import MOST_STEPS, CurveMeter, counts_by_step
 from fpray.families.features.verdict.explained import MASKS_QUERY
-from fpray.families.lift import measurement, sample_of
+from fpray.families.lift import sample_of
+from fpray.families.measuring import measurement
 from fpray.families.plans import Measurement, RunPlan
 
 PASSES_PER_POINT = 2

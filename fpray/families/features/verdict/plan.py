@@ -12,7 +12,8 @@ from fpray.families.features.verdict.explained import MASKS_QUERY
 from fpray.families.features.verdict.lift import LiftMeter
 from fpray.families.features.verdict.rows import PlaceRow
 from fpray.families.features.verdict.truth.plan import plan_truth
-from fpray.families.lift import TESTED_FOR_BLINDNESS, DonorRows, measurement, part_of, sample_of
+from fpray.families.lift import TESTED_FOR_BLINDNESS, DonorRows, part_of, sample_of
+from fpray.families.measuring import measurement
 from fpray.families.plans import Measurement, RunPlan
 from fpray.recursion.rows import LiftRow
 

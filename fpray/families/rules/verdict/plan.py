@@ -4,7 +4,8 @@ from importlib.resources import files
 
 from fpray.core.rows import Table
 from fpray.core.workspace import Workspace
-from fpray.families.lift import TESTED_FOR_BLINDNESS, DonorRows, measurement, part_of, sample_of
+from fpray.families.lift import TESTED_FOR_BLINDNESS, DonorRows, part_of, sample_of
+from fpray.families.measuring import measurement
 from fpray.families.plans import Measurement, RunPlan
 from fpray.families.rules.settings import RulesJob
 from fpray.families.rules.verdict.lift import RuleLiftMeter

@@ -8,7 +8,7 @@ WITH ends AS (
         greatest(norm, final_norm) AS scale,
         CASE WHEN outcome = 'diverged' THEN 'direction' WHEN outcome = 'cycle' THEN 'cycle' ELSE 'point' END AS attractor
     FROM traces
-    WHERE outcome NOT IN ('error', 'step_limit')
+    WHERE outcome NOT IN ('error', 'left_out', 'step_limit')
 ),
 leaders AS (
     SELECT * FROM ends QUALIFY row_number() OVER (PARTITION BY experiment ORDER BY input_id) <= 1000

@@ -18,9 +18,9 @@ SELECT
     count(*) AS prompts,
     count(error) AS errors,
     count(support_repeat_step) / nullif(count(n_steps), 0) AS set_repeated,
-    rate(nullif(outcome, 'error') = 'diverged') AS diverged,
-    rate_low(nullif(outcome, 'error') = 'diverged') AS diverged_low,
-    rate_high(nullif(outcome, 'error') = 'diverged') AS diverged_high,
+    rate(among(n_steps IS NOT NULL, outcome = 'diverged')) AS diverged,
+    rate_low(among(n_steps IS NOT NULL, outcome = 'diverged')) AS diverged_low,
+    rate_high(among(n_steps IS NOT NULL, outcome = 'diverged')) AS diverged_high,
     median(prediction_break_step) AS break_step,
     median(support_repeat_step) AS repeat_step,
     median(diverged_step) AS diverged_step,
@@ -34,6 +34,7 @@ FROM (
         experiment, input_id, error, outcome, n_steps, norm, first_kl, spectral_radius,
         prediction_break_step, support_repeat_step, diverged_step
     FROM traces
+    WHERE outcome <> 'left_out'
 )
 JOIN experiments USING (experiment)
 LEFT JOIN at_repeat USING (experiment, input_id)

@@ -2,7 +2,7 @@
 -- base, single and double are steps 0, 1 and 2. constant is where the paper stops: the first step whose
 -- latents are those of the step before. `prompts` counts the traces that have such a step.
 -- An answer is correct if it is the top token, once both are stripped and lower-cased.
--- `unspellable` counts the answers that no single token spells, and that are wrong whatever the model knows.
+-- `unspellable` counts the answers that no single token spells, and that are judged by their first token.
 -- `jaccard` is with step 1's latents. `norm_ratio` is the median of the norm over step 0's.
 -- `settled` is the share whose vector, and not just its set of latents, ever stops moving.
 WITH wanted AS (

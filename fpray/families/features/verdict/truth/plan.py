@@ -16,7 +16,7 @@ from fpray.families.features.verdict.truth.rows import TruthRow
 from fpray.families.features.verdict.truth.scoring import TruthMeter
 from fpray.families.features.verdict.truth.sources import WithTruth, held_cells, named_cells
 from fpray.families.features.verdict_settings import TRUTH_KEY, Form, Truth
-from fpray.families.lift import measurement
+from fpray.families.measuring import measurement
 from fpray.families.plans import Measurement, RunPlan
 from fpray.inputs.image.medium import ImageMedium
 from fpray.inputs.medium import Medium

@@ -3,31 +3,22 @@
 import json
 import os
 
+import numpy as np
 import pytest
 import torch
-from language import WIDTH, save_sparsify
+from language import WIDTH, loaded, saelens, save_sparsify, scrambled
 from safetensors.torch import load_file, save_file
 
 import fpray
-from fpray.families.sae.autoencoder import Foreign
-from fpray.families.sae.formats import Config
+from fpray.families.sae.autoencoder import Foreign, Sae
+from fpray.families.sae.sources.saelens_objects import as_autoencoder
+from fpray.families.sae.sources.sparsify import from_object
 
 os.environ["SPARSIFY_DISABLE_TRITON"] = "1"
 import sae_lens
 import sparsify
 
 Z = torch.randn(20, WIDTH, generator=torch.Generator().manual_seed(0)) * 3 + 1
-
-
-def scrambled(sae):
-    torch.manual_seed(0)
-    for parameter in sae.parameters():
-        parameter.data = torch.randn(parameter.shape) / 2
-    return sae.requires_grad_(False)
-
-
-def ours(folder):
-    return Config.read(folder / "cfg.json").load(folder).to("cpu")
 
 
 def assert_same(result, reconstruction, code):
@@ -45,13 +36,9 @@ def test_sparsify(tmp_path, config):
     theirs.save_to_disk(tmp_path)
     output = theirs(Z)
     code = torch.zeros(len(Z), theirs.num_latents).scatter(1, output.latent_indices, output.latent_acts)
-    assert_same(ours(tmp_path)(Z), output.sae_out, code)
+    assert_same(loaded(tmp_path)(Z), output.sae_out, code)
     assert_same(Foreign(theirs)(Z), output.sae_out, code)
-
-
-def saelens(architecture, **config):
-    settings = getattr(sae_lens, f"{architecture}SAEConfig")(d_in=WIDTH, d_sae=80, **config)
-    return scrambled(getattr(sae_lens, f"{architecture}SAE")(settings))
+    assert_same(from_object(theirs)[1](Z), output.sae_out, code)
 
 
 @pytest.mark.parametrize(
@@ -70,11 +57,12 @@ def saelens(architecture, **config):
 def test_saelens(tmp_path, architecture, config):
     theirs = saelens(architecture, **config)
     theirs.save_model(tmp_path)
-    assert_same(ours(tmp_path)(Z), theirs(Z), theirs.encode(Z))
+    assert_same(loaded(tmp_path)(Z), theirs(Z), theirs.encode(Z))
     assert_same(Foreign(theirs)(Z), theirs(Z), theirs.encode(Z))
-    if config.get("normalize_activations") is None:
+    assert isinstance(loaded(tmp_path), Sae)
+    if config.get("normalize_activations") != "layer_norm":
         centred = Z - Z.mean(1, keepdim=True)
-        assert_same(ours(tmp_path).centering()(Z), theirs(centred), theirs.encode(centred))
+        assert_same(loaded(tmp_path).centering()(Z), theirs(centred), theirs.encode(centred))
 
 
 def test_an_old_saelens_file(tmp_path):
@@ -83,33 +71,37 @@ def test_an_old_saelens_file(tmp_path):
     old |= {"activation_fn_str": "topk", "activation_fn_kwargs": {"k": 5}}
     (tmp_path / "cfg.json").write_text(json.dumps(old))
     theirs = sae_lens.SAE.load_from_disk(tmp_path)
-    assert_same(ours(tmp_path)(Z), theirs(Z).detach(), theirs.encode(Z).detach())
-
-    config = Config.read(tmp_path / "cfg.json")
-    assert config.module("h") == "h.7"
-    assert config.training["prepend_bos"] is True
-    assert config.expects_centering("gpt2")
-    assert not config.expects_centering("llama")
+    assert_same(loaded(tmp_path)(Z), theirs(Z).detach(), theirs.encode(Z).detach())
 
 
-def test_a_hook_of_transformer_lens_is_found_among_the_modules_of_transformers():
-    def module(hook):
-        config = Config(weights="", width=WIDTH, latents=8, activation="relu", training={"hook_name": hook})
-        return config.module("layers")
+def test_an_architecture_that_fpray_lacks_runs_as_saelens_has_it(tmp_path):
+    theirs = saelens("AbsTopK", k=5)
+    theirs.save_model(tmp_path)
+    assert_same(loaded(tmp_path)(Z), theirs(Z), theirs.encode(Z))
+    assert (theirs.encode(Z) < 0).any()
 
-    assert module("blocks.3.hook_resid_post") == "layers.3"
-    assert module("blocks.3.hook_resid_pre") == "layers.2"
-    assert module("blocks.3.hook_mlp_out") == "layers.3.mlp"
-    assert module("model.layers.3") == "model.layers.3"
-    for hook in ("blocks.0.hook_resid_pre", "blocks.3.attn.hook_z"):
-        with pytest.raises(fpray.JobError, match="name the module"):
-            module(hook)
+
+def test_an_object_that_was_tampered_with_keeps_its_own_maths():
+    theirs = saelens("Standard")
+    theirs.activation_fn = torch.nn.Softshrink()
+    assert_same(as_autoencoder(theirs)(Z), theirs(Z), theirs.encode(Z))
+
+
+def test_gemma_scopes_layout(tmp_path):
+    theirs = saelens("JumpReLU", apply_b_dec_to_input=False)
+    np.savez(tmp_path / "params.npz", **theirs.state_dict())
+    assert_same(loaded(tmp_path, module="layers.1")(Z), theirs(Z), theirs.encode(Z))
+    with pytest.raises(fpray.JobError, match=r"params\.npz needs `explainer\.module`"):
+        loaded(tmp_path)
+    np.savez(tmp_path / "params.npz", **theirs.state_dict() | {"threshold": np.array([print])})
+    with pytest.raises(fpray.JobError, match="Object arrays cannot be loaded"):
+        loaded(tmp_path, module="layers.1")
 
 
 def test_what_would_change_the_maths_is_refused(tmp_path):
     def refused(cause):
         with pytest.raises(fpray.JobError, match=cause):
-            ours(tmp_path)
+            loaded(tmp_path)
 
     sparsify.Sae(WIDTH, sparsify.SaeConfig(transcode=True)).save_to_disk(tmp_path)
     refused("transcoder")

@@ -1,0 +1,1 @@
+../fpray/families/sae/sql/drivers.sql

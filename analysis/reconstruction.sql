@@ -1,0 +1,1 @@
+../fpray/families/sae/evaluation/sql/reconstruction.sql

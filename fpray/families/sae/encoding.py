@@ -1,0 +1,43 @@
+"""From a text to the tokens that an SAE experiment's model reads."""
+
+from collections.abc import Iterable
+
+from fpray.core.work import Failure, InputRow
+from fpray.families.plans import OWN_BOS
+from fpray.families.sae.settings import Autoencoding
+from fpray.inputs.text.readable import unreadable
+from fpray.models.language.chat import Chat, Turn
+from fpray.models.language.model import LanguageModel
+
+
+class TextEncoder:
+    """It needs the model's tokenizer and sizes, and not its weights."""
+
+    def __init__(self, lm: LanguageModel, settings: Autoencoding) -> None:
+        self.lm = lm
+        self.settings = settings
+        self.chat = Chat(lm) if settings.chat_template else None
+
+    def whole(self, text: str | None) -> list[int] | Failure:
+        """All its tokens, however many."""
+        if failure := unreadable(text):
+            return failure
+        assert text is not None
+        tokens = self.chat.tokens(Turn(text)) if self.chat else self.lm.tokens(text, self.settings.prepend_bos)
+        return tokens or self.lm.readable(tokens)
+
+    def prompt(self, text: str | None) -> list[int] | Failure:
+        """The same, if the model can read them and they include the job's position."""
+        tokens = self.whole(text)
+        if isinstance(tokens, Failure):
+            return tokens
+        position = self.settings.position
+        if position != "all" and not -len(tokens) <= position < len(tokens):
+            return Failure(f"the prompt has {len(tokens)} tokens, and so no position {position}")
+        return self.lm.readable(tokens)
+
+
+def own_bos_digests(lm: LanguageModel, rows: Iterable[InputRow], prepend_bos: bool | None) -> dict[str, str]:
+    """For an experiment's id. That a text keeps its own BOS, and gets no other, decides results only if one has it."""
+    has_own = any(row.input and lm.brings_the_bos(row.input, prepend_bos) for row in rows)
+    return {OWN_BOS: "once"} if has_own else {}
