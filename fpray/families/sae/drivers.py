@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.functional import normalize
 
 from fpray.families.sae.autoencoder import Sae
 from fpray.families.sae.rows import DriverRow
@@ -13,6 +15,7 @@ from fpray.models.language.patching import Patching, Reading
 
 MOST_DRIVERS = 20
 PROMOTED_TOKENS = 5
+LOOKED_UP_TOGETHER = 8
 DOMINANCE = 100
 """A latent's direction is patched in at this many times an activation's norm, so that nothing else counts."""
 
@@ -24,7 +27,7 @@ class Drivers:
         self.sae = sae
         self.patcher = patcher
         self.reading = reading
-        self.promoted: dict[int, list[str] | None] = {}
+        self.promoted: dict[int, list[list[str] | None]] = {}
 
     def of(self, input_id: int, path: Sequence[Activation], parts: NDArray[np.float64]) -> Iterator[DriverRow]:
         """`parts` has a number for each latent of the path's last state."""
@@ -35,25 +38,37 @@ class Drivers:
         are_active = np.array([np.isin(latents, state.latents) for state in path[1:] if state.latents is not None])
         steps_unbroken = are_active[::-1].cumprod(0).sum(0)
 
-        self._look_up([latent for latent in latents.tolist() if latent not in self.promoted])
         for latent, part, n_steps in zip(latents.tolist(), parts[places], steps_unbroken.tolist(), strict=True):
             yield DriverRow(
                 input_id=input_id,
                 latent=latent,
                 part=part,
                 entry_step=len(path) - n_steps,
-                promoted_tokens=self.promoted[latent],
+                promoted_tokens=self._promoted_by(latent),
             )
 
-    def _look_up(self, latents: list[int]) -> None:
-        """The tokens that the model favours most under a latent's direction, as against under its opposite.
+    def _promoted_by(self, latent: int) -> list[str] | None:
+        """Latents are looked up in fixed groups, so that no rounding depends on which others a worker has met."""
+        group, place = divmod(latent, LOOKED_UP_TOGETHER)
+        if group not in self.promoted:
+            first = group * LOOKED_UP_TOGETHER
+            self.promoted[group] = self._look_up(self.sae.W_dec[first : first + LOOKED_UP_TOGETHER])
+        return self.promoted[group][place]
 
-        In the residual stream that is the logit lens. It also holds where the direction has to pass a projection.
+    def _look_up(self, directions: Tensor) -> list[list[str] | None]:
+        """The tokens that the model favours most under each direction, as against under its opposite.
+
+        In the residual stream that is the logit lens. It also holds where a direction has to pass a projection.
         """
-        size = DOMINANCE * self.reading.z.float().norm()
-        for latent in latents:  # One at a time, so that its tokens don't depend on which others came with it.
-            direction = torch.nn.functional.normalize(self.sae.W_dec[latent], dim=0)
-            (logits,) = self.patcher.logits([self.reading], [size * torch.stack([direction, -direction])])
-            gains = logits[0] - logits[1]
-            tokens = [self.patcher.lm.vocabulary[token] for token in gains.topk(PROMOTED_TOKENS).indices.tolist()]
-            self.promoted[latent] = tokens if gains.isfinite().all() else None
+        states = DOMINANCE * self.reading.z.float().norm() * normalize(directions)
+        (logits,) = self.patcher.logits([self.reading], [torch.cat([states, -states])])
+        under_each, under_its_opposite = logits.chunk(2)
+        gains = under_each - under_its_opposite
+
+        vocabulary = self.patcher.lm.vocabulary
+        best = gains.topk(PROMOTED_TOKENS).indices.tolist()
+        are_finite = gains.isfinite().all(1).tolist()
+        return [
+            [vocabulary[token] for token in tokens] if is_finite else None
+            for tokens, is_finite in zip(best, are_finite, strict=True)
+        ]
