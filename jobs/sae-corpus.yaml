@@ -10,6 +10,7 @@ model:
 explainer:
   source: ../models/pythia-saes
   position: all
+max_steps: 100
 evaluation:
   texts: 100
   steps: 10
