@@ -13,6 +13,8 @@ from fpray.core.uris import is_uri
 
 NAMED_DATA_SETS = {"mnist": "MNIST", "fashion-mnist": "FashionMNIST", "cifar10": "CIFAR10"}
 """The data sets that a job may ask for by name, with their classes in torchvision."""
+ROLES = ("image", "text", "label", "prompt", "answer", "category")
+"""The keys that `data.columns` can have, under one kind of job or another."""
 BACKGROUND_SPLIT = "train"
 """The part that is read of background data that has several."""
 

@@ -12,6 +12,7 @@ IDLE_IN_TRACE = {
     "max_errors": "in `trace`, which returns every error as a row",
     "data.split": "in `trace`, which reads no files",
     "data.encoding": "in `trace`, which reads no files",
+    "data.sheet": "in `trace`, which reads no files",
 }
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fpray.core.errors import JobError
+from fpray.inputs.settings import ROLES
 from fpray.job.blocks import blocks_at, setting_names
 from fpray.job.complaints import slip_in, unknown_key
 
@@ -31,10 +32,11 @@ def refuse_unknown_nulls(tree: Any, blocks: Sequence[type], path: Sequence[str] 
     if not isinstance(tree, dict):
         return
 
-    choices = setting_names(blocks)
+    are_roles = list(path) == ["data", "columns"]
+    choices = ROLES if are_roles else setting_names(blocks)
     for key, value in tree.items():
         # Where no block stands, the keys are names of the user's or a library's, such as a table's columns.
-        is_unknown = key not in choices if blocks else slip_in(key) is not None
+        is_unknown = key not in choices if blocks or are_roles else slip_in(key) is not None
         if is_unknown and (value is None or _is_cut_at_a_decimal_point(key, value)):
             raise JobError(unknown_key([*path, key], choices))
         if not is_unknown or not blocks:

@@ -2,12 +2,15 @@
 
 import re
 
+import numpy as np
 import pytest
 import torch
 from support import IMAGES, MODEL, demo_net, images, job
 from torch import nn
 
 import fpray
+from fpray.inputs.image.source import open_images
+from fpray.inputs.settings import Data
 from fpray.job.file import load, parse_assignments
 from fpray.job.validate import validate, validate_stored
 
@@ -25,6 +28,7 @@ FILES = f"kind: features\ndata.source: {IMAGES}\nmodel.source: {MODEL}\nexplaine
         ("data: {limit: 1,000}", f"data.0: {COMMA}"),
         ("data: {limt: }", "data.limt: unknown key. Did you mean `limit`?"),
         ("data: {columns: {image:img}}", f"data.columns.image:img: {SPACE}"),
+        ("data: {columns: {lable: }}", "data.columns.lable: unknown key. Did you mean `label`?"),
         ("explainer: {epsilon:0.5}", f"explainer.epsilon:0: {SPACE}: `epsilon: ...`"),
         ("explainer: {name: Occlusion, options: {stdevs:0.5}}", f"explainer.options.stdevs:0: {SPACE}"),
         ("explainer: {baseline: {income: 1,500}}", f"explainer.baseline.500: {COMMA}"),
@@ -133,3 +137,17 @@ def test_a_control_is_listed_once(kind):
 def test_trace_refuses_the_keys_of_files_and_workers(key, value):
     with pytest.raises(fpray.JobError, match=f"{key}: it has no effect in `trace`"):
         fpray.trace(demo_net(), images(1), "lrp", set={key: value})
+
+
+def test_a_split_that_an_npz_lacks_is_refused(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("arrays")
+    np.savez(folder / "plain.npz", x=np.zeros((2, 4, 4)))
+    np.savez(folder / "keras.npz", x_train=np.zeros((3, 4, 4)), x_test=np.zeros((2, 4, 4)))
+    assert len(open_images(Data(source="keras.npz", split="train"), folder)) == 3
+    with pytest.raises(fpray.JobError, match=r"data\.split: `x` in .* is not named for `train`"):
+        open_images(Data(source="plain.npz", split="train"), folder)
+
+
+def test_a_sheet_is_refused_in_trace():
+    with pytest.raises(fpray.JobError, match=r"data\.sheet: it has no effect"):
+        fpray.trace(demo_net(), images(1), "lrp", set={"data.sheet": "a"})

@@ -2,7 +2,7 @@
 
 import json
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from math import ceil
 from pathlib import PurePath
@@ -38,8 +38,8 @@ class _RowGroup(NamedTuple):
     start: int
     """The position of its first row among the rows of all files."""
 
-    def batches(self, size: int, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
-        own_names = columns and [own for own, name in self.names.items() if name in columns]
+    def batches(self, size: int, columns: Set[str] = frozenset()) -> Iterator[pa.RecordBatch]:
+        own_names = [own for own, name in self.names.items() if name in columns] if columns else None
         for batch in _open(self.file, self.packed).iter_batches(size, [self.number], own_names, use_threads=False):
             batch = batch.rename_columns([self.names[own] for own in batch.schema.names])
             for name, cell in self.partition.items():
@@ -155,16 +155,16 @@ class JoinedFiles(Records):
             some_names = names[start : start + group_size]
             table = self._table(some_names)
             for name in some_names:
-                yield table[name].to_pandas()
-                pa.default_memory_pool().release_unused()
+                yield table[name].to_pandas().rename(name)
             del table  # Before the next is read.
+            pa.default_memory_pool().release_unused()
 
     def _table(self, names: Sequence[str]) -> pa.Table:
         self.require(*names)
         tables = []
         for group in self._groups:
             with _blaming(group.file):
-                tables.append(pa.Table.from_batches(group.batches(len(self), names)))
+                tables.append(pa.Table.from_batches(group.batches(len(self), set(names))))
         try:
             return pa.concat_tables(tables, promote_options="permissive")
         except pa.ArrowException as error:

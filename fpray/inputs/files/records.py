@@ -30,8 +30,10 @@ class Records:
         return (record.get(column) for record in self.rows)
 
     def whole_columns(self, names: Sequence[str]) -> Iterator[Any]:
-        """Gives the cells of each of these columns, as a list or as a series of pandas."""
-        return ([record.get(name) for record in self.rows] for name in names)
+        """Gives the cells of each of these columns, as a series of pandas."""
+        import pandas as pd
+
+        return (pd.Series([record.get(name) for record in self.rows], name=name, dtype=object) for name in names)
 
     def require(self, *names: str | None) -> None:
         """Refuses any of these columns that has a fault. One in a column that the job doesn't use does no harm."""

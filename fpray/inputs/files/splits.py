@@ -62,6 +62,11 @@ def are_splits(folders: set[str]) -> bool:
     return "train" in splits and len(splits) > 1
 
 
+def is_of_split(name: str, split: str) -> bool:
+    """Does a word of this name stand for the split?"""
+    return split in _splits(PurePath(name))
+
+
 def _words(path: PurePath) -> list[str]:
     return [word.lower() for word in BETWEEN_WORDS.split(str(path))]
 

@@ -9,7 +9,7 @@ from fpray.inputs.files.file import File
 from fpray.inputs.files.listing import Files, find_files
 from fpray.inputs.files.opening import PARQUET_SUFFIXES, open_records, refuse_other_formats_keys, tables_among
 from fpray.inputs.files.records import Records
-from fpray.inputs.files.splits import files_of_split
+from fpray.inputs.files.splits import files_of_split, is_of_split
 from fpray.inputs.image.arrays import open_idx, open_npz
 from fpray.inputs.image.folder import IMAGE_SUFFIXES, ImageFiles
 from fpray.inputs.image.named import fetch
@@ -97,7 +97,10 @@ def _open(storage: ImageStorage, files: Files, data: Data, split: str, renamed: 
         return ImageFiles(files)
     if storage is ImageStorage.NPZ and len(files) == 1:  # Its splits, if it has any, are arrays within it.
         (file,) = files.values()
-        return open_npz(file, split, renamed)
+        source = open_npz(file, split, renamed)
+        if data.split and not is_of_split(source.images.title, data.split):
+            raise JobError(f"data.split: {source.images.title} is not named for `{split}`. Leave this key out.")
+        return source
 
     chosen_files = list(files_of_split(files, data, split).values())
     if len(chosen_files) > 1:

@@ -34,6 +34,7 @@ PERHAPS_THOUSANDS = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
 DECORATED_NUMBER = r"[$€£]? ?-?\d[\d.,' \xa0]*([%$€£]| [^\W\d]{1,3})?"
 """A number with a currency, a unit or separators."""
 MOSTLY = 0.5
+CELLS_AT_A_TIME = 2**16
 MOST_CATEGORIES_IN_MESSAGE = 10
 
 
@@ -49,7 +50,8 @@ class Column(NamedTuple):
         """The same in half the memory, where that changes no value."""
         with np.errstate(over="ignore"):
             narrow = self.values.astype(np.float32)
-        return self._replace(values=narrow) if np.array_equal(narrow, self.values, equal_nan=True) else self
+        is_same = (narrow == self.values) | np.isnan(self.values)
+        return self._replace(values=narrow) if is_same.all() else self
 
 
 def typed_column(cells: pd.Series, fitted_categories: Sequence[str]) -> Column:
@@ -100,15 +102,20 @@ def written_column(cells: pd.Series, fitted_categories: Sequence[str], semicolon
 
 def _plain_numbers(cells: pd.Series, semicolons: bool) -> Column | None:
     """A column of nothing but plain numbers, read without any copy of its text. None if it needs a closer look."""
-    texts = pa.array(cells)
-    try:
-        values = texts.cast(pa.float64()).to_numpy(zero_copy_only=False)
-    except pa.ArrowInvalid:
-        return None
+    values = np.empty(len(cells))
+    are_whole = True
+    for start in range(0, len(cells), CELLS_AT_A_TIME):
+        some = cells.iloc[start : start + CELLS_AT_A_TIME]
+        try:
+            values[start : start + len(some)] = pa.array(some).cast(pa.float64())
+        except pa.ArrowInvalid:
+            return None
+        are_whole = are_whole and some.str.fullmatch(WHOLE_NUMBER).all()
     if not np.isfinite(values).all():
         return None
-    if cells.str.fullmatch(WHOLE_NUMBER).all():
-        return Column(values + 0, "int")  # Whole numbers have no minus zero.
+    if are_whole:
+        values += 0  # Whole numbers have no minus zero.
+        return Column(values, "int")
     return None if semicolons else Column(values, "float")
 
 

@@ -37,7 +37,7 @@ class Layout:
         typical = []
         spread = []
         for column, is_categorical in zip(columns, categorical, strict=True):
-            finite = pd.Series(column.values, dtype=float).replace([np.inf, -np.inf], np.nan)
+            finite = pd.Series(column.values, dtype=float, copy=False).replace([np.inf, -np.inf], np.nan)
             if is_categorical:
                 typical.append(finite.mode().min())
             else:

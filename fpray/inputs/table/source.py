@@ -1,8 +1,9 @@
 """Named columns as floats, with all that is needed to hand them to a model as they were."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property, partial
+from math import ceil
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,7 +24,7 @@ from fpray.inputs.table.margins import refuse_rows_of_no_data
 
 HASHED_GAP = -np.pi
 """What a missing value is hashed as, since NaN has many patterns of bits. Experiments' ids depend on it."""
-ROWS_HASHED_AT_A_TIME = 4096
+CELLS_HASHED_AT_A_TIME = 2**18
 HELD_LABELS = " label"
 """The column that a caller's labels are put in. The space keeps it apart from the caller's own columns."""
 
@@ -89,11 +90,13 @@ class TableSource(Labelled):
         if read_background:
             with reading_background():
                 background = read_background(names)
-                others = {name: column_of(background, name, cells) for name, cells in _cells(background, names)}
+                for name, cells in zip(names, _cells(background, names), strict=True):
+                    others[name] = column_of(background, name, cells)
                 refuse_rows_of_no_data(list(others.values()))
 
         self.features: list[Column] = []
-        for name, (_, cells) in zip(names, _cells(records, names_in_data), strict=True):
+        for cells in _cells(records, names):
+            name = names[len(self.features)]
             if not others:
                 column = column_of(records, name, cells)
             elif _are_blank(cells):  # A few inputs may all have a gap here. The background says what the column is.
@@ -101,6 +104,7 @@ class TableSource(Labelled):
             else:
                 column, others[name] = coded_alike(column_of(records, name, cells), others[name], name)
             self.features.append(column)
+            del cells  # Before the next are read.
         refuse_rows_of_no_data(self.features)
 
         self.background_features = list(others.values())
@@ -130,8 +134,9 @@ class TableSource(Labelled):
 
     def _digest(self, features: Sequence[Column]) -> str:
         digest = hashlib.sha256()
-        for start in range(0, len(features[0].values), ROWS_HASHED_AT_A_TIME):
-            rows = _stacked(features, slice(start, start + ROWS_HASHED_AT_A_TIME))
+        n_rows = ceil(CELLS_HASHED_AT_A_TIME / len(features))
+        for start in range(0, len(features[0].values), n_rows):
+            rows = _stacked(features, slice(start, start + n_rows))
             digest.update(np.nan_to_num(rows, nan=HASHED_GAP).tobytes())
         digest.update(self.layout.identity.encode())
         return digest.hexdigest()
@@ -182,7 +187,7 @@ def _label_column(header: Sequence[str], renamed: Renamed, expected: Expected) -
     return find_column("label", candidates, renamed, *LABEL_COLUMNS)
 
 
-def _same_column(name: str, among: Sequence[str], message_start: str) -> str:
+def _same_column(name: str, among: Collection[str], message_start: str) -> str:
     """The column of this name, or else the only one that differs from it just in case."""
     if name in among:
         return name
@@ -192,11 +197,10 @@ def _same_column(name: str, among: Sequence[str], message_start: str) -> str:
     return matches[0]
 
 
-def _cells(records: Records, names: Sequence[str]) -> Iterator[tuple[str, pd.Series]]:
-    """Each of these columns, with its cells."""
-    names_in_data = [_same_column(name, list(records.types), "data.source: the model's") for name in names]
-    for name, name_in_data, cells in zip(names, names_in_data, records.whole_columns(names_in_data), strict=True):
-        yield name, pd.Series(cells, name=name_in_data, dtype=object if isinstance(cells, list) else None)
+def _cells(records: Records, names: Sequence[str]) -> Iterator[pd.Series]:
+    """The cells of each of these columns, under its name in the data."""
+    names_in_data = [_same_column(name, records.types, "data.source: the model's") for name in names]
+    return records.whole_columns(names_in_data)
 
 
 def _are_blank(cells: pd.Series) -> bool:

@@ -16,7 +16,9 @@ from fpray.inputs.settings import Data
 
 TEXT_COLUMNS = ("text", "sentence", "prompt")
 """The usual names of the column of texts."""
-OTHER_HALF = re.compile(r"question|query|premise|hypothesis|context|passage|(text|sentence)_?([12ab]|pair)?")
+OTHER_HALF = re.compile(
+    r"question|query|premise|hypothesis|claim|evidence|context|passage|(text|sentence)_?([12ab]|pair)?"
+)
 """The usual names of the columns of a pair of texts."""
 
 

@@ -42,6 +42,9 @@ def plan_stages(job: AuditJob, plan: RunPlan, experiment_id: str, workspace: Wor
         key = "data.limit" if plan.n_inputs < len(plan.source) else "data.source"
         raise JobError(f"{key}: {plan.n_inputs} inputs are too few to audit. Give at least {FEWEST}.")
 
+    if not model.differentiable and audit.directions not in (0, Audit().directions):
+        raise JobError("audit.directions: it has no effect on a model without gradients. Leave this key out.")
+
     x = _example_batch(tracer, plan)
     chosen = layers.choose(model, x, audit)
     n_blocks = ceil(plan.n_inputs / (audit.block or _affordable_block(chosen, audit)))
