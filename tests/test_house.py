@@ -12,6 +12,7 @@ from fpray.analysis.queries import named_queries
 from fpray.core.rows import declared_columns
 from fpray.families import FAMILIES, all_families
 from fpray.recursion import rows as general_rows
+from fpray.recursion.loop import Outcome
 
 PACKAGE = ROOT / "fpray"
 TREES = {path.relative_to(PACKAGE): ast.parse(path.read_text(encoding="utf-8")) for path in PACKAGE.rglob("*.py")}
@@ -34,7 +35,12 @@ def words_of_families():
     columns = {column for row_type in row_types for column in declared_columns(row_type)}
     compound_columns = {column for column in columns if "_" in column}
     general_columns = {column for row_type in general for column in declared_columns(row_type)}
-    general_words = {*general_columns, "features", "kept_share"}  # `summary` has the last, whatever the family.
+    general_words = {
+        *general_columns,
+        *Outcome,
+        "features",
+        "kept_share",
+    }  # `summary` has the last, whatever the family.
     return {*FAMILIES, *tables, *compound_columns, "latents", "prototype"} - general_words
 
 

@@ -4,7 +4,7 @@
 -- Settings that allow no certificate are left out.
 WITH classed AS (
     SELECT experiment, coalesce(label, prediction) AS class, final_prediction, certified AND final_prediction = class AS is_own
-    FROM (SELECT experiment, label, prediction, final_prediction, certified, error FROM traces)
+    FROM (SELECT experiment, label, prediction, final_prediction, certified, n_steps FROM traces)
     WHERE n_steps IS NOT NULL AND experiment IN (SELECT experiment FROM _summary WHERE certified IS NOT NULL)
 ),
 missing AS (

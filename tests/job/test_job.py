@@ -91,7 +91,8 @@ def test_one_experiment_twice_is_refused():
 
 @pytest.mark.parametrize("path", sorted((ROOT / "jobs").glob("*.yaml")), ids=lambda path: path.name)
 def test_the_shipped_jobs_are_valid(path, monkeypatch):
-    # Some name a model that another job trains.
+    # Some name a model that another job trains, or texts that come with it.
+    monkeypatch.setattr("pathlib.Path.exists", lambda self: True)
     monkeypatch.setattr("pathlib.Path.is_file", lambda self: True)
     monkeypatch.setattr("pathlib.Path.is_dir", lambda self: True)
     assert load(path, training=None).points

@@ -16,7 +16,7 @@ TOKENS_SHOWN = 32
 """How much of the text up to a token its `prompt` holds."""
 
 
-class Start(NamedTuple):
+class ReadInput(NamedTuple):
     """An input that the model has read."""
 
     input_id: int
@@ -30,11 +30,13 @@ class Start(NamedTuple):
 
 def read_prompts(
     shard: Sequence[InputRow], encoder: TextEncoder, patcher: Patching, sinks: Sinks, position: int
-) -> dict[int, Start | Failure]:
+) -> dict[int, ReadInput | Failure]:
     """Each prompt's activation at this position, by its id."""
     lm = patcher.lm
     encoded = {row.id: encoder.prompt(row.input) for row in shard}
-    starts: dict[int, Start | Failure] = {key: found for key, found in encoded.items() if isinstance(found, Failure)}
+    starts: dict[int, ReadInput | Failure] = {
+        key: found for key, found in encoded.items() if isinstance(found, Failure)
+    }
     usable = [row for row in shard if row.id not in starts]
     prompts = [tokens for tokens in encoded.values() if not isinstance(tokens, Failure)]
 
@@ -42,13 +44,13 @@ def read_prompts(
         (is_sink,) = sinks.among(reading.tokens, [position % len(reading.tokens)], reading.z[None])
         answer = row.columns["answer"]
         is_token = bool(lm.tokens_for(answer)) if answer else None
-        starts[row.id] = Start(row.id, row.input, reading, is_sink, lm.first_tokens_for(answer), is_token)
+        starts[row.id] = ReadInput(row.id, row.input, reading, is_sink, lm.first_tokens_for(answer), is_token)
     return starts
 
 
-def read_tokens(shard: Sequence[InputRow], patcher: Patching, sinks: Sinks) -> dict[int, Start | Failure]:
+def read_tokens(shard: Sequence[InputRow], patcher: Patching, sinks: Sinks) -> dict[int, ReadInput | Failure]:
     """Each token's activation, by its id. Those of one window share a pass."""
-    starts: dict[int, Start | Failure] = {row.id: row.input for row in shard if not isinstance(row.input, Token)}
+    starts: dict[int, ReadInput | Failure] = {row.id: row.input for row in shard if not isinstance(row.input, Token)}
     usable = [row for row in shard if row.id not in starts]
     groups = [list(rows) for _, rows in groupby(usable, key=_window_of)]
     passages = [Passage(rows[0].input.tokens, [row.input.position for row in rows]) for rows in groups]
@@ -60,7 +62,7 @@ def read_tokens(shard: Sequence[InputRow], patcher: Patching, sinks: Sinks) -> d
         for row, reading, is_sink in zip(rows, readings, are_sinks, strict=True):
             prompt = str(patcher.lm.tokenizer.decode(reading.tokens[-TOKENS_SHOWN:]))
             answer_tokens = [] if row.input.following is None else [row.input.following]
-            starts[row.id] = Start(row.id, prompt, reading, is_sink, answer_tokens, True if answer_tokens else None)
+            starts[row.id] = ReadInput(row.id, prompt, reading, is_sink, answer_tokens, True if answer_tokens else None)
     return starts
 
 

@@ -15,7 +15,7 @@ from fpray.families.sae.autoencoder import Autoencoder
 from fpray.families.sae.causes import Causes
 from fpray.families.sae.encoding import TextEncoder
 from fpray.families.sae.preflight import check_reconstruction, probe_activations, probe_prompts
-from fpray.families.sae.reading import Start, read_prompts, read_tokens
+from fpray.families.sae.reading import ReadInput, read_prompts, read_tokens
 from fpray.families.sae.rows import SaeStep, SaeTrace
 from fpray.families.sae.scoring import PromptPath, score
 from fpray.families.sae.settings import SaeJob
@@ -84,7 +84,7 @@ class SaeTracer:
             rows += self._trace(usable)
         return rows
 
-    def _trace(self, starts: Sequence[Start]) -> Iterator[Row]:
+    def _trace(self, starts: Sequence[ReadInput]) -> Iterator[Row]:
         vectors = torch.stack([start.reading.z for start in starts]).float().cpu().numpy()
         first_states = [first_activation(z) for z in vectors]
         norms = [state.norm for state in first_states] if self.job.explainer.rescale else None
@@ -118,7 +118,7 @@ class SaeTracer:
             unsettled = replace(judged, outcome=None, period=None, certified=None, diverged_step=None)
             yield ControlRow(input_id=starts[i].input_id, control="noise", trace=unsettled)
 
-    def _judge(self, start: Start, trace: Trace[Activation], steps: Sequence[SaeStep]) -> SaeTrace:
+    def _judge(self, start: ReadInput, trace: Trace[Activation], steps: Sequence[SaeStep]) -> SaeTrace:
         """Test the properties, and say what the model's predictions did along the way."""
         apply_properties(self.properties, steps, first=steps[0])
         # A lossless SAE has a fixed point at once: section 3.3.
