@@ -38,6 +38,8 @@ class PromptedModel:
     unloaded: Callable[[], LanguageModel]
     """Gives `net` with its tokenizer, which can encode texts."""
     digest: str
+    files_digest: str
+    """The same whatever its dtype and its back end."""
     load: Callable[[str], LanguageModel]
     on_gpu: bool
     n_bytes: int = 0
@@ -64,6 +66,7 @@ def open_files(
         name=model.source,
         unloaded=lambda: workspace.once((pinned.digest, "unloaded"), pinned.unloaded),
         digest=pinned.digest,
+        files_digest=pinned.checkpoint.digest,
         load=pinned.loader(vllm_share * (resources.gpus or 1)),
         on_gpu=on_gpu,
         n_bytes=pinned.n_bytes,
@@ -91,6 +94,7 @@ def open_objects(
         name=_source_of(net),
         unloaded=lambda: LanguageModel(net, tokenizer),
         digest=net.name_or_path or "",
+        files_digest=net.name_or_path or "",
         load=lambda device: LanguageModel(net, tokenizer),
         on_gpu=net.device.type == "cuda",
     )

@@ -2,7 +2,7 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +19,8 @@ class Source(ABC):
 
     columns: Columns
     """The types of each row's `columns`: ours, or Arrow's."""
+    own_columns: Collection[str] = ("label",)
+    """Those of them that are fpray's and not the user's, and so keep their names in `traces`."""
     numbering: Numbering = Numbering()
     """How the data's labels became the numbers in the column `label`."""
 

@@ -72,7 +72,7 @@ SELECT experiment, input_id FROM (
     row_number() OVER (PARTITION BY experiment, outcome, certified, class ORDER BY kept, input_id) AS in_class
   FROM (
     SELECT experiment, input_id, outcome, certified, {its_class} AS class
-    FROM traces WHERE {picturing.of_experiments(*experiments)}
+    FROM traces WHERE {picturing.of_experiments(*experiments)} AND outcome <> 'left_out'
   )
   LEFT JOIN (SELECT experiment, input_id, true AS kept FROM {with_images}) USING (experiment, input_id)
 )

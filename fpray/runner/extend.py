@@ -62,7 +62,7 @@ def _apart_from_inputs(entry: Entry) -> Any:
 
 
 def _rows_used(old: Entry) -> int:
-    """Where a row is cut into several inputs, they are fewer than those."""
+    """`data.limit` counts rows, and a row may have been cut into several inputs."""
     limit: int | None = old.settings["data"]["limit"]
     return min(limit or old.inputs, old.inputs)
 

@@ -13,6 +13,7 @@ from fpray.analysis.rows import ExperimentRow
 from fpray.core.rows import Row, Table, UnknownColumnError, declared_columns, refuse_unknown
 from fpray.core.work import Columns, InputRow, Program, Record
 from fpray.families.plans import LaterStage, Measurement, RunPlan
+from fpray.inputs.source import Source
 from fpray.job.experiment import Experiment
 from fpray.recursion.rows import ControlRow, StepRow, TraceRow
 from fpray.store.schema import stored_schema
@@ -142,7 +143,7 @@ def tabulator_for(experiment: Experiment[RunPlan]) -> Tabulator:
 
     declared = {table.name: table for table in plan.tables}
     traces, steps = declared[TraceRow.table], declared[StepRow.table]
-    data_columns = names_for_data(plan.source.columns, traces.columns)
+    data_columns = names_for_data(plan.source, traces.columns)
     trace_columns = traces.columns | {data_columns[name]: its_type for name, its_type in plan.source.columns.items()}
     destinations[traces.name] = _destination(traces, trace_columns)
 
@@ -160,13 +161,13 @@ def _destination(table: Table, columns: Columns) -> Destination:
     return Destination(stored_schema(columns), table.known)
 
 
-def names_for_data(data: Columns, trace_columns: Columns) -> dict[str, str]:
-    """A column of the data keeps its name, or gets `data_` before it where that name is taken. `label` is ours."""
+def names_for_data(source: Source, trace_columns: Columns) -> dict[str, str]:
+    """A column of the data keeps its name, or gets `data_` before it where that name is taken."""
     # SQL ignores case, and `traces` is mostly joined with `experiments`.
     of_any_run = {*shared_columns()[TraceRow.table], *declared_columns(ExperimentRow), *declared_columns(ControlRow)}
-    taken = {*trace_columns, *of_any_run} - {"label"}
+    taken = {*trace_columns, *of_any_run} - {*source.own_columns}
     names = {}
-    for name in data:
+    for name in source.columns:
         free_name = name
         while free_name.lower() in taken:
             free_name = f"data_{free_name}"

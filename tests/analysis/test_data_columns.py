@@ -7,6 +7,7 @@ from support import ROOT, words_of_our_sql
 import fpray
 from fpray.analysis.connection import OpenedRun
 from fpray.analysis.queries import named_queries
+from fpray.inputs.text.prompts import held_prompts
 from fpray.results import Results
 from fpray.runner.tabulate import WITH_DATA_COLUMNS, names_for_data
 from fpray.store.views import committed
@@ -16,7 +17,9 @@ RUNS = ROOT / "tests" / "released" / "0.2.0" / "runs"
 
 def with_data_columns(run, words):
     tables = {name: rows.to_table() for name, rows in committed(run.folder, run.manifest, run.manifest.schemas).items()}
-    names = names_for_data(dict.fromkeys(words, str), dict.fromkeys(tables["traces"].column_names)).values()
+    source = held_prompts([], [])
+    source.columns = dict.fromkeys(words, str)
+    names = names_for_data(source, dict.fromkeys(tables["traces"].column_names)).values()
     for table in tables.keys() & WITH_DATA_COLUMNS:
         for name in names:
             tables[table] = tables[table].append_column(name, pa.repeat("x", len(tables[table])))

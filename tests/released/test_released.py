@@ -100,6 +100,16 @@ def test_a_run_verifies_and_resumes_to_the_same_answers(ray_cluster, copy, name)
         assert all(lift is not None for (lift,) in resumed.sql("summary").select("lift").fetchall())
 
 
+@pytest.mark.slow
+def test_an_sae_run_that_was_added_to_still_verifies(ray_cluster, copy):
+    folder, job = copy / "runs" / "sae", copy / "jobs" / "sae.yaml"
+    with (copy / "inputs" / "prompts.csv").open("a") as prompts:
+        prompts.write("One more,x,fact\n")
+    run = fpray.run(job, folder, quiet=True)
+    assert run.sql("summary").select("inputs", "l0 > 0").fetchall() == [(6, True)]
+    assert fpray.verify(folder, job=job, quiet=True).passed
+
+
 def test_a_released_run_says_how_to_get_the_verdict():
     run = fpray.open(RELEASED / "runs" / "images")
     assert set(run.sql("summary").select("lift", "verdict").fetchall()) == {(None, "undecided")}

@@ -2,13 +2,13 @@
 
 from fpray.families.family import Family
 from fpray.families.sae.evaluation.rows import EvaluationRow
-from fpray.families.sae.rows import DriverRow, SaeStep, SaeTrace
+from fpray.families.sae.rows import DriverRow, SaeStep, SaeTrace, SinkRow
 from fpray.families.sae.settings import SaeJob, SaeTrainingJob
 
 FAMILY = Family(
     package=__name__,
     job=SaeJob,
-    rows=(SaeTrace, SaeStep, DriverRow, EvaluationRow),
+    rows=(SaeTrace, SaeStep, DriverRow, SinkRow, EvaluationRow),
     training_job=SaeTrainingJob,
     standing_stages=("evaluation",),
     model_digests=("model", "SAE"),

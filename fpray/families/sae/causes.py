@@ -1,5 +1,7 @@
 """Why a trace ended as it did, as far as the theory reaches for its SAE."""
 
+from collections.abc import Mapping
+
 from torch import Tensor
 
 from fpray.families.sae import theory
@@ -29,15 +31,16 @@ class Causes:
             (reading,) = patcher.read_along([Passage(probe, [len(probe) // 2])])
             self.drivers = Drivers(sae, patcher, reading)
 
-    def of(self, input_id: int, trace: Trace[Activation]) -> tuple[theory.Reasons, list[DriverRow]]:
-        """What the theory says of the trace and, if it diverged, the latents that drove it."""
-        path = finite_part(trace.path)
-        last = path[-1]
+    def reasons(self, trace: Trace[Activation]) -> theory.Reasons:
+        """What the theory says of the trace."""
+        last = finite_part(trace.path)[-1]
         if self.drivers is None or last.latents is None:
-            return self.of_any_trace, []
-
+            return self.of_any_trace
         sae = self.drivers.sae
         affine = theory.AffineMap.of(sae, last.latents)
-        mode = theory.leading_mode(affine) if trace.outcome == Outcome.DIVERGED else None
-        reasons = theory.affine_reasons(sae, affine, last.z, mode)
-        return reasons, list(self.drivers.of(input_id, path, mode.parts)) if mode else []
+        return theory.affine_reasons(sae, affine, last.z, has_diverged=trace.outcome == Outcome.DIVERGED)
+
+    def driver_rows(self, traces: Mapping[int, Trace[Activation]]) -> list[DriverRow]:
+        """For those that diverged of these traces, which are given by their inputs' ids."""
+        paths = {key: finite_part(trace.path) for key, trace in traces.items() if trace.outcome == Outcome.DIVERGED}
+        return list(self.drivers.of(paths)) if self.drivers else []

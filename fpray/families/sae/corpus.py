@@ -45,6 +45,8 @@ class Window(NamedTuple):
 class Corpus(Source):
     """The tokens of a source's first `n_texts` texts. They are held in memory, and the texts' other columns are not."""
 
+    own_columns = ("label", *OWN_COLUMNS)
+
     def __init__(self, texts: Source, n_texts: int, encoder: TextEncoder, seed: int) -> None:
         self.texts = texts
         self.vocabulary = encoder.lm.vocabulary
@@ -97,7 +99,7 @@ class Corpus(Source):
 
 
 def _windows(row: InputRow, text_row: int, encoder: TextEncoder) -> Iterator[Window]:
-    """Where the text starts with BOS, so does each later window. That copy is no input."""
+    """Where the text starts with BOS, so does each later window. That copy is no input, nor is a template's start."""
     tokens = encoder.whole(row.input)
     if isinstance(tokens, Failure):
         yield Window(row.id, tokens)
@@ -111,13 +113,16 @@ def _windows(row: InputRow, text_row: int, encoder: TextEncoder) -> Iterator[Win
         )
 
     later_lead = tokens[:1] if tokens[0] == encoder.lm.first_token else []
+    n_shared = encoder.n_shared(tokens)
     lead: list[int] = []
     start = 0
     while start < len(tokens):
         stop = start + size - len(lead)
         read = np.array(lead + tokens[start:stop], np.int32)
         following = tokens[stop] if stop < len(tokens) else None
-        yield Window(row.id, read, range(len(lead), len(read)), start - len(lead), following)
+        offset = start - len(lead)
+        if positions := range(max(len(lead), n_shared - offset), len(read)):
+            yield Window(row.id, read, positions, offset, following)
         start, lead = stop, later_lead
 
 

@@ -1,19 +1,23 @@
 """The latents that drive a divergence: their parts in the eigenvector that it follows, and what they promote."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from fpray.families.sae import theory
 from fpray.families.sae.autoencoder import Sae
+from fpray.families.sae.escape import escapes
 from fpray.families.sae.rows import DriverRow
 from fpray.families.sae.system import Activation
 from fpray.models.language.patching import Patching, Reading
 
 MOST_DRIVERS = 20
+REMEMBERED_MODES = 1024
+"""Many traces escape on the same latents."""
 PROMOTED_TOKENS = 5
 LOOKED_UP_TOGETHER = 8
 DOMINANCE = 100
@@ -27,25 +31,30 @@ class Drivers:
         self.sae = sae
         self.patcher = patcher
         self.reading = reading
+        self.mode_of = lru_cache(maxsize=REMEMBERED_MODES)(self._mode_of)
         self.promoted: dict[int, list[list[str] | None]] = {}
 
-    def of(self, input_id: int, path: Sequence[Activation], parts: NDArray[np.float64]) -> Iterator[DriverRow]:
-        """`parts` has a number for each latent of the path's last state."""
-        last_latents = path[-1].latents
-        assert last_latents is not None
-        places = np.argsort(-parts, kind="stable")[:MOST_DRIVERS]
-        latents = last_latents[places]
-        are_active = np.array([np.isin(latents, state.latents) for state in path[1:] if state.latents is not None])
-        steps_unbroken = are_active[::-1].cumprod(0).sum(0)
+    def of(self, paths: Mapping[int, Sequence[Activation]]) -> Iterator[DriverRow]:
+        """The rows for these diverged paths, which are given by their inputs' ids."""
+        if not paths:
+            return
+        for input_id, escape in zip(paths, escapes(self.sae, list(paths.values())), strict=True):
+            mode = None if escape is None else self.mode_of(escape.latents.tobytes())
+            if escape is None or mode is None or not mode.leads_to(escape.direction):
+                continue
+            for place in np.argsort(-mode.parts, kind="stable")[:MOST_DRIVERS]:
+                latent = int(escape.latents[place])
+                yield DriverRow(
+                    input_id=input_id,
+                    latent=latent,
+                    part=mode.parts[place],
+                    entry_step=int(escape.entry_steps[place]),
+                    growth=mode.growth,
+                    promoted_tokens=self._promoted_by(latent),
+                )
 
-        for latent, part, n_steps in zip(latents.tolist(), parts[places], steps_unbroken.tolist(), strict=True):
-            yield DriverRow(
-                input_id=input_id,
-                latent=latent,
-                part=part,
-                entry_step=len(path) - n_steps,
-                promoted_tokens=self._promoted_by(latent),
-            )
+    def _mode_of(self, latents: bytes) -> theory.Mode | None:
+        return theory.leading_mode(theory.AffineMap.of(self.sae, np.frombuffer(latents, np.int64).copy()))
 
     def _promoted_by(self, latent: int) -> list[str] | None:
         """Latents are looked up in fixed groups, so that no rounding depends on which others a worker has met."""
@@ -65,10 +74,9 @@ class Drivers:
         under_each, under_its_opposite = logits.chunk(2)
         gains = under_each - under_its_opposite
 
-        vocabulary = self.patcher.lm.vocabulary
         best = gains.topk(PROMOTED_TOKENS).indices.tolist()
         are_finite = gains.isfinite().all(1).tolist()
         return [
-            [vocabulary[token] for token in tokens] if is_finite else None
+            [self.patcher.lm.legible(token) for token in tokens] if is_finite else None
             for tokens, is_finite in zip(best, are_finite, strict=True)
         ]

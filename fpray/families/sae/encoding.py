@@ -1,6 +1,7 @@
 """From a text to the tokens that an SAE experiment's model reads."""
 
 from collections.abc import Iterable
+from itertools import takewhile
 
 from fpray.core.work import Failure, InputRow
 from fpray.families.plans import OWN_BOS
@@ -24,7 +25,14 @@ class TextEncoder:
             return failure
         assert text is not None
         tokens = self.chat.tokens(Turn(text)) if self.chat else self.lm.tokens(text, self.settings.prepend_bos)
-        return tokens or self.lm.readable(tokens)
+        return tokens or Failure("the prompt has no tokens")
+
+    def n_shared(self, tokens: list[int]) -> int:
+        """How many of a text's first tokens are the chat template's, and so have the same activations in every text."""
+        if self.chat is None:
+            return 0
+        pairs = zip(tokens[:-1], self.chat.opening, strict=False)
+        return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
 
     def prompt(self, text: str | None) -> list[int] | Failure:
         """The same, if the model can read them and they include the job's position."""

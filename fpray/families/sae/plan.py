@@ -12,7 +12,7 @@ from fpray.families.plans import LONG_ANSWERS, RunPlan
 from fpray.families.prompting import PromptedModel
 from fpray.families.sae.corpus import Corpus
 from fpray.families.sae.encoding import TextEncoder, own_bos_digests
-from fpray.families.sae.rows import DriverRow, SaeStep, SaeTrace
+from fpray.families.sae.rows import DriverRow, SaeStep, SaeTrace, SinkRow
 from fpray.families.sae.settings import AnswerInTopK, Autoencoding, SaeJob
 from fpray.families.sae.sources.locate import LocatedSae, adopt_sae, locate_sae
 from fpray.families.sae.tracer import SaeTracer
@@ -69,7 +69,7 @@ def _plan(job: SaeJob, prompted: PromptedModel, sae: LocatedSae, workspace: Work
     encoder = TextEncoder(prompted.unloaded(), job.explainer)
     shard_size = SHARD_ON_GPU if prompted.on_gpu else SHARD_ON_CPU
     if job.explainer.position == "all":
-        _cut_into_tokens(planner, encoder, prompted.digest)
+        _cut_into_tokens(planner, encoder, prompted.files_digest)
         shard_size = max(shard_size, TOKENS_PER_SHARD)
     else:
         planner.digests |= _digests_of_prompts(planner, encoder)
@@ -83,16 +83,16 @@ def _plan(job: SaeJob, prompted: PromptedModel, sae: LocatedSae, workspace: Work
         prompted.program(start, more_bytes=sae.n_bytes),
         title=_title(job.explainer),
         shard_size=shard_size,
-        tables=[Table(SaeTrace), steps_table(SaeStep, properties), Table(DriverRow)],
+        tables=[Table(SaeTrace), steps_table(SaeStep, properties), Table(DriverRow), Table(SinkRow)],
         dtype=job.model.dtype,
     )
 
 
-def _cut_into_tokens(planner: Planner, encoder: TextEncoder, model_digest: str) -> None:
+def _cut_into_tokens(planner: Planner, encoder: TextEncoder, files_digest: str) -> None:
     """The experiments of a sweep that cut the texts alike share one corpus."""
     settings = encoder.settings
     sampling = settings.tokens_per_text and (settings.tokens_per_text, planner.seed)
-    cutting = repr((model_digest, settings.prepend_bos, settings.chat_template, settings.window, sampling))
+    cutting = repr((files_digest, settings.prepend_bos, settings.chat_template, settings.window, sampling))
     key = (planner.source, planner.ids, cutting)
     corpus = planner.workspace.once(key, lambda: Corpus(planner.inputs, len(planner.ids), encoder, planner.seed))
     planner.cut_into(corpus, cutting)

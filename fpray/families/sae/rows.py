@@ -52,8 +52,8 @@ class SaeTrace(TraceRow):
     but not all of them are 1)."""
     final_sketch: Numbers | None = None
     """The last state, or a cycle's centre, projected to 128 dimensions for `attractors`."""
-    sink: bool | None = everywhere(default=None)
-    """The token is an [attention sink](#attention-sinks)."""
+    text_row: int | None = everywhere(default=None)
+    """In a corpus, the position of the token's text in its source."""
 
 
 @dataclass(kw_only=True)
@@ -104,9 +104,23 @@ class DriverRow(Row):
     latent: int
     """The latent's number."""
     part: float
-    """Its part in the leading eigenvector of the map on the final active set. Make the latent 1% weaker, and the growth
-    of each step falls by `part` times 1%."""
+    """Its part in the eigenvector along which the trace escapes. Make the latent 1% weaker, and `growth` falls by
+    `part` times 1%."""
     entry_step: int
-    """The step from which it is active to the end."""
+    """The step from which it stays active. That can lie beyond `n_steps`."""
+    growth: float
+    """That eigenvector's eigenvalue: the factor by which the norm grows at each step in the end."""
     promoted_tokens: list[str] | None
     """The five that its direction favours most."""
+
+
+@dataclass(kw_only=True)
+class SinkRow(Row):
+    """An input whose token is an attention sink."""
+
+    table = "sinks"
+    in_every_run = True
+    replayed_by = "input_id"
+
+    input_id: int
+    """The prompt that was traced all the same, or the token of a corpus that was left out."""

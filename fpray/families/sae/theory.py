@@ -5,6 +5,7 @@ are the encoder's columns and the decoder's rows for S. Codes follow a -> a V U 
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -26,6 +27,7 @@ MARGINAL = 1e-5
 LARGEST_DECOMPOSED = 64
 """Of a larger matrix, only the leading eigenvector is worked out."""
 EIGENVALUE_TOLERANCE = 1e-10
+LEAST_ALIGNMENT = 0.99
 LINEARITY_PROBES = 8
 FAR = 1e3
 """An affine map is also tried this many times as far out as real activations lie."""
@@ -104,6 +106,12 @@ class Mode(NamedTuple):
 
     They add up to 1, and no rescaling of a latent changes them.
     """
+    direction: NDArray[np.complex128]
+    """Among activations, as a unit vector."""
+
+    def leads_to(self, direction: NDArray[np.float64]) -> bool:
+        """Does it grow, and along this unit vector? Where eigenvalues tie, a trace follows none of them."""
+        return self.growth > 1 and abs(self.direction @ direction) > LEAST_ALIGNMENT
 
 
 def leading_mode(affine: AffineMap) -> Mode | None:
@@ -116,14 +124,16 @@ def leading_mode(affine: AffineMap) -> Mode | None:
         left_value, left = _leading_eigenvector(A.T)
     except ArpackError:
         return None
+    V = affine.V.cpu().numpy()
+    direction = left @ V if affine.in_codes else left
     if not affine.in_codes:
         left = left @ affine.U.cpu().numpy()
-        right = affine.V.cpu().numpy() @ right
+        right = V @ right
     products = left * right
     are_of_one_value = abs(value - left_value) <= MARGINAL * abs(value)
     if not are_of_one_value or abs(products.sum()) <= MARGINAL * abs(products).sum():
         return None
-    return Mode(abs(value), (products / products.sum()).real)
+    return Mode(abs(value), (products / products.sum()).real, direction / np.linalg.norm(direction))
 
 
 def _leading_eigenvector(A: NDArray[np.float64]) -> tuple[complex, NDArray[np.complex128]]:
@@ -137,11 +147,20 @@ def _leading_eigenvector(A: NDArray[np.float64]) -> tuple[complex, NDArray[np.co
     return (value.conjugate(), vector.conj()) if value.imag < 0 else (value, vector)
 
 
-def affine_reasons(sae: Sae, affine: AffineMap, last: NDArray[np.float32], mode: Mode | None = None) -> Reasons:
+def _radius_of_growing(A: Tensor) -> float:
+    """A diverged trace can have thousands of latents, and one eigenvalue costs far less than the squarings."""
+    if len(A) > LARGEST_DECOMPOSED and A.isfinite().all():
+        with suppress(ArpackError):
+            value, _ = _leading_eigenvector(A.cpu().numpy())
+            return abs(value)
+    return spectral_radius(A)
+
+
+def affine_reasons(sae: Sae, affine: AffineMap, last: NDArray[np.float32], has_diverged: bool = False) -> Reasons:
     """What the map on a trace's final active set says of it. `last` is the trace's last finite state."""
     S, U, V, c, A = affine
     in_codes = affine.in_codes
-    radius = mode.growth if mode else spectral_radius(A)
+    radius = _radius_of_growing(A) if has_diverged else spectral_radius(A)
 
     identity = torch.eye(len(A), dtype=A.dtype, device=A.device)
     solution, is_singular = torch.linalg.solve_ex((identity - A).T, c if in_codes else c @ V)

@@ -1,4 +1,4 @@
-"""From a shard of inputs to its rows of `traces`, `steps`, `drivers` and `controls`."""
+"""From a shard of inputs to its rows of `traces`, `steps`, `drivers`, `sinks` and `controls`."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -16,7 +16,7 @@ from fpray.families.sae.causes import Causes
 from fpray.families.sae.encoding import TextEncoder
 from fpray.families.sae.preflight import check_reconstruction, probe_activations, probe_prompts
 from fpray.families.sae.reading import ReadInput, read_prompts, read_tokens
-from fpray.families.sae.rows import SaeStep, SaeTrace
+from fpray.families.sae.rows import SaeStep, SaeTrace, SinkRow
 from fpray.families.sae.scoring import PromptPath, score
 from fpray.families.sae.settings import SaeJob
 from fpray.families.sae.sinks import Sinks
@@ -77,9 +77,12 @@ class SaeTracer:
             if isinstance(start, Failure):
                 rows.append(_failed(row.id, None if is_corpus else row.input, start.cause))
             elif start.is_sink and is_corpus:
-                rows.append(SaeTrace(input_id=row.id, outcome=Outcome.LEFT_OUT.value, prompt=start.prompt, sink=True))
+                rows.append(SaeTrace(input_id=row.id, outcome=Outcome.LEFT_OUT.value, prompt=start.prompt))
             else:
                 usable.append(start)
+        rows += [
+            SinkRow(input_id=key) for key, start in starts.items() if isinstance(start, ReadInput) and start.is_sink
+        ]
         if usable:
             rows += self._trace(usable)
         return rows
@@ -95,6 +98,7 @@ class SaeTracer:
         ]
 
         controlled = []
+        sound_traces = {}
         for i, steps in enumerate(score(self.patcher, paths)):
             start = starts[i]
             if steps[0].prediction is None:
@@ -103,13 +107,13 @@ class SaeTracer:
             _describe_states(traces[i].path, steps)
             judged = self._with_geometry(self._judge(start, traces[i], steps), traces[i], paths[i])
             judged.answer_is_token = start.answer_is_token
-            judged.sink = start.is_sink
-            reasons, drivers = self.causes.of(start.input_id, traces[i])
-            yield replace(judged, **vars(reasons))
+            yield replace(judged, **vars(self.causes.reasons(traces[i])))
             yield from steps
-            yield from drivers
+            sound_traces[start.input_id] = traces[i]
             if start.input_id in self.controlled_ids:
                 controlled.append(i)
+
+        yield from self.causes.driver_rows(sound_traces)
 
         noisy_paths = [self._noise_like(paths[i]) for i in controlled]
         for i, steps in zip(controlled, score(self.patcher, noisy_paths), strict=True):

@@ -1,5 +1,6 @@
 """Find the parts and the sizes of a model of transformers. It needs no weights for that."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from torch import nn
@@ -11,6 +12,11 @@ if TYPE_CHECKING:
 
 MAX_SUGGESTED_DOTS = 2
 """A message suggests `layers.3.mlp`, but none of the many modules within that."""
+ATTENTION = ("self_attn", "attn", "attention")
+"""The names that architectures have for a block's attention."""
+NORM_AFTER_MLP = "post_feedforward_layernorm"
+NORM_AFTER_ATTENTION = "post_attention_layernorm"
+"""It is on attention's output in a block that has a norm after its MLP, and otherwise on the stream."""
 
 
 class BlockList(NamedTuple):
@@ -38,6 +44,16 @@ def blocks_of(net: "PreTrainedModel") -> BlockList | None:
         if isinstance(module, nn.ModuleList) and len(module) == depth:
             return BlockList(name, module)
     return None
+
+
+def child_among(module: nn.Module, names: Sequence[str]) -> str | None:
+    """The first of these names that the module has a child of."""
+    return next((name for name in names if hasattr(module, name)), None)
+
+
+def attention_writer(block: nn.Module) -> str | None:
+    """The name of the child whose output the block adds to the stream for its attention."""
+    return NORM_AFTER_ATTENTION if hasattr(block, NORM_AFTER_MLP) else child_among(block, ATTENTION)
 
 
 def find_module(net: "PreTrainedModel", name: str, key: str) -> nn.Module:

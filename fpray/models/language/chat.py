@@ -44,6 +44,8 @@ class Chat:
         if rendered.count(SLOT) != 1:
             raise JobError("model.source: its chat template doesn't hold the user's message once. Mend the template.")
         self.before_message, self.after_message = rendered.split(SLOT)
+        self.opening = self._tokens(self.before_message)
+        """The template's tokens before the message."""
 
     def __call__(self, turns: Sequence[Turn], limit: int) -> list[Reply | Failure]:
         """The replies, of at most `limit` tokens, from one call to the model."""
@@ -71,7 +73,7 @@ class Chat:
         if self._spells_special_token(turn):
             # In pieces, so that what the turn says stays text, and can't end the turn.
             return [
-                *self._tokens(self.before_message),
+                *self.opening,
                 *self._tokens(turn.message, literal=True),
                 *self._tokens(self.after_message),
                 *self._tokens(turn.lead, literal=True),

@@ -95,6 +95,11 @@ class LanguageModel:
     def _n_outputs(self) -> int:
         return len(self.net.get_output_embeddings().weight)
 
+    def legible(self, token: int) -> str:
+        """Its text, or its number where that is no whole character."""
+        text = self.vocabulary[token]
+        return f"<token {token}>" if PART_OF_A_CHARACTER in text or not text else text
+
     def tokens_for(self, answer: str | None) -> list[int]:
         """The tokens that are this answer, once both are stripped and lower-cased."""
         spelling = _plainly(answer or "")

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from torch import Tensor, nn
 
 from fpray.core.errors import JobError
-from fpray.models.language.anatomy import blocks_of, find_module
+from fpray.models.language.anatomy import ATTENTION, NORM_AFTER_ATTENTION, attention_writer, child_among, find_module
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
 
+SECOND_NORMS = ("ln_2", "final_layer_norm", NORM_AFTER_ATTENTION)
+"""A block whose MLP follows its attention has one of these."""
 Change = Callable[[Tensor], Tensor]
 ModuleOutput = Tensor | tuple[Tensor, ...]
 
@@ -42,12 +44,14 @@ def find_site(net: "PreTrainedModel", name: str, key: str) -> Site:
     if side != "stream":
         return Site(find_module(net, name, key))
 
-    module = find_module(net, module_name, key)
-    _, blocks = blocks_of(net) or ("", [])
-    for block in blocks:
-        if module in block.children():
-            return Site(module, "stream", block)
-    raise JobError(f"{key}: `.stream` goes after the attention of a block, as in `layers.3.self_attn.stream`.")
+    find_module(net, module_name, key)
+    block_name, _, child = module_name.rpartition(".")
+    if child not in ATTENTION:
+        raise JobError(f"{key}: `.stream` goes after the attention of a block, as in `layers.3.self_attn.stream`.")
+    block = find_module(net, block_name, key)
+    if getattr(net.config, "use_parallel_residual", False) or not child_among(block, SECOND_NORMS):
+        raise JobError(f"{key}: this model runs attention and its MLP side by side, and has no stream between them.")
+    return Site(block.get_submodule(attention_writer(block) or child), "stream", block)
 
 
 def _output_hooked(module: nn.Module, change: Change) -> AbstractContextManager[object]:

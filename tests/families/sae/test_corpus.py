@@ -46,7 +46,7 @@ def test_all_positions_agree_with_a_plain_hook(monkeypatch, model_type, changes,
         for number, text in enumerate(PROMPTS)
         for position, token in enumerate(["<s>", *text])
     ]
-    assert all((row["outcome"] == "left_out") == row["sink"] == (row["token_position"] == 0) for row in traces)
+    assert all((row["outcome"] == "left_out") == (row["token_position"] == 0) for row in traces)
 
     steps = records(results, "FROM steps")
     assert len(steps) == 4 * len("".join(PROMPTS))
@@ -87,20 +87,23 @@ def test_sinks_are_left_out_and_counted():
     assert "left out: 5 of the 16 tokens" in summary["conclusion"]
     assert sum(row["inputs"] for row in records(results, "first-violation")) == 10
     assert [(row["prompts"], row["errors"]) for row in records(results, "divergence")] == [(11, 1)]
-    assert "left out" in results.html()
+    assert "left out: 5" in results.html()
 
 
 def test_a_token_that_is_large_in_one_mlp_alone_is_no_sink():
     net = tiny()
     net.model.layers[2].mlp.register_forward_hook(lambda _, inputs, output: output * (1 + 99 * (output[..., :1] > 1.2)))
     results = traced(PROMPTS, net, hookpoint="layers.2.mlp")
-    ((largest, usual, sinks),) = results.sql("SELECT max(norm), median(norm), count_if(sink) FROM traces").fetchall()
+    ((largest, usual, sinks),) = results.sql(
+        "SELECT max(norm), median(norm), count_if(outcome = 'left_out') FROM traces"
+    ).fetchall()
     assert largest > 30 * usual and sinks == len(PROMPTS)
 
 
 def test_a_prompt_that_ends_on_a_sink_is_flagged():
     results = traced(["No.", "<s>", "No"], with_a_sink(), position=-1)
-    assert results.sql("SELECT sink, n_steps FROM traces").fetchall() == [(True, 3), (True, 3), (False, 3)]
+    assert results.sql("SELECT input_id FROM sinks").fetchall() == [(0,), (1,)]
+    assert results.traces["n_steps"].to_pylist() == [3] * 3
     assert "attention sink, which SAEs are not meant for, in 2 of the 3" in records(results, "summary")[0]["conclusion"]
 
 
@@ -121,7 +124,7 @@ def test_long_texts_are_cut_only_if_asked():
     assert [(row["token_position"], row["input_token"], row["answer"]) for row in traces] == list(
         zip(range(131), ["<s>", *text], [*text, None], strict=True)
     )
-    assert [row["sink"] for row in traces] == [True] + [False] * 130
+    assert [row["outcome"] == "left_out" for row in traces] == [True] + [False] * 130
     _, z = hooked_pass(net, net.model.layers[1], [BOS, *encoded(text[49:52])])
     assert (traces[52]["prompt"].replace(" ", ""), traces[52]["norm"]) == ("<s>jab", pytest.approx(float(z.norm())))
 
@@ -136,9 +139,30 @@ def test_a_sample_of_each_texts_tokens_follows_the_seed_and_has_their_own_result
     assert sample != drawn(PROMPTS, tokens_per_text=3, settings={"seed": 1})
 
 
+def test_copies_of_a_token_within_its_text_do_not_narrow_an_interval():
+    """Without attention, the model gives every copy of a letter the same trace."""
+    net = tiny()
+    for block in net.model.layers:
+        block.self_attn.o_proj.weight.data.zero_()
+    halving = Linear(torch.diag(torch.tensor([1.0] * 24 + [0.5] * 8)))
+    once, often = (
+        records(traced([letter * copies for letter in "abcdefghijklmnopqrst"], net, sae=halving), "summary")[0]
+        for copies in (2, 30)
+    )
+    assert 0 < once["preserved"] == often["preserved"] < 1
+    assert (often["preserved_low"], often["preserved_high"]) == pytest.approx(
+        (once["preserved_low"], once["preserved_high"])
+    )
+
+
 def test_a_chat_template_is_put_round_the_text():
-    tokens = traced(["Hi"], its_tokenizer=chat_tokenizer(), chat_template=True).traces["input_token"].to_pylist()
-    assert tokens == ["[", "H", "i", "<s>", "]"]
+    wordy = chat_tokenizer()
+    wordy.chat_template = "Be brief" + wordy.chat_template
+    results = traced(["Hi"], its_tokenizer=wordy, chat_template=True, settings={"evaluation": {}})
+    # What comes before the message would be the same in every text.
+    tokens = results.sql("SELECT token_position, input_token FROM traces").fetchall()
+    assert tokens == [(9, "H"), (10, "i"), (11, "<s>"), (12, "]")]
+    assert records(results, "reconstruction")[0]["tokens"] == 3
     last = traced(["Hi"], its_tokenizer=chat_tokenizer(), chat_template=True, position=-1)
     assert last.traces["norm"] == traced(["[Hi<s>]"], position=-1).traces["norm"]
 

@@ -12,6 +12,9 @@ from support import records
 import fpray
 from fpray.families.sae import theory
 from fpray.families.sae.autoencoder import Sae
+from fpray.families.sae.escape import escapes
+from fpray.families.sae.system import Reconstructing, first_activation
+from fpray.recursion.loop import recurse
 
 CULPRIT = 3
 
@@ -39,7 +42,7 @@ def test_the_planted_latent_is_named_and_ablating_it_ends_the_divergence(planted
     results = traced((net, tokenizer()), source=planted)
     first, *others = records(results, "drivers")
     assert (first["latent"], first["part"], first["takes_part"]) == (CULPRIT, pytest.approx(1), 1)
-    assert first["diverged_traces"] == 5 and all(abs(other["part"]) < 1e-9 for other in others)
+    assert first["traces"] == first["diverged"] == 5 and all(abs(other["part"]) < 1e-9 for other in others)
     logit_lens = net.lm_head(net.model.norm(torch.eye(WIDTH)[CULPRIT]))
     assert first["promoted_tokens"] == tokenizer().convert_ids_to_tokens(logit_lens.topk(5).indices)
 
@@ -82,3 +85,29 @@ def test_a_part_is_how_much_the_growth_falls_when_its_latent_is_weakened(width, 
         weakened[latent] *= 1 - 1e-6
         fall = 1 - growth(replace(sae, W_dec=weakened)) / growth(sae)
         assert mode.parts[latent] == pytest.approx(fall / 1e-6, abs=1e-4)
+
+
+def test_a_latent_that_takes_over_after_the_bound_is_the_one_that_is_named():
+    """Axis 0 doubles, and crosses the bound. From 10,000 on it turns a latent on that makes axis 1 triple."""
+    W_enc = torch.zeros(2, WIDTH)
+    W_enc[0, 0], W_enc[1, 0], W_enc[1, 1] = 2, 1, 3
+    zeros = torch.zeros(WIDTH)
+    sae = Sae(
+        activation="relu",
+        W_enc=W_enc,
+        b_enc=torch.tensor([0, -1e4]),
+        W_dec=torch.eye(WIDTH)[:2],
+        b_dec=zeros,
+        shift=zeros,
+    )
+    (trace,) = recurse(Reconstructing(sae, "cpu"), [first_activation(np.eye(WIDTH, dtype=np.float32)[0])], 100)
+    assert trace.path[-1].latents.tolist() == [0]
+    (escape,) = escapes(sae, [trace.path])
+    mode = theory.leading_mode(theory.AffineMap.of(sae, escape.latents))
+    assert escape.entry_steps.tolist() == [1, 15]  # 2^14 is the first power above 10,000.
+    assert mode.leads_to(escape.direction) and (mode.growth, *mode.parts) == pytest.approx((3, 0, 1))
+
+
+def test_no_latent_is_named_where_all_grow_alike(tmp_path):
+    results = traced((tiny(), tokenizer()), source=save_sparsify(tmp_path, gain=1.5))
+    assert records(results, "summary")[0]["diverged"] == 1 and not records(results, "drivers")

@@ -35,7 +35,7 @@ def plan_stages(job: SaeJob, plan: RunPlan, experiment_id: str, workspace: Works
         plan,
         experiment_id,
         stage="evaluation",
-        options={"steps": n_steps},
+        options={"texts": job.evaluation.texts, "steps": n_steps},
         input_ids=input_ids,
         program=replace(program, untried=False),  # The recursion has tried it.
         shard_size=TEXTS_PER_SHARD,

@@ -28,7 +28,9 @@ def find_in_files(source: str, settings: Autoencoding, folder: Path) -> tuple[Fo
             return found
 
     hookpoints = [path.parent.name for path in root.glob(f"*/{CONFIG_FILE}")]
-    hint = f"Name the folder that has the SAE's. One that has a {gemma_scope.WEIGHTS_FILE} needs `explainer.module`."
+    hint = "Name the folder that has the SAE's."
+    if not settings.module:
+        hint += f" One that has a {gemma_scope.WEIGHTS_FILE} needs `explainer.module`."
     if hookpoints:
         hint = nearest(settings.hookpoint or "", hookpoints)
     raise JobError(f"explainer.hookpoint: {source} has no {subfolders[0]}{CONFIG_FILE}. {hint}")

@@ -7,7 +7,7 @@ from torch import nn
 
 from fpray.core.errors import JobError
 from fpray.families.sae.sources.found import Origin
-from fpray.models.language.anatomy import blocks_of
+from fpray.models.language.anatomy import ATTENTION, NORM_AFTER_MLP, attention_writer, blocks_of, child_among
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
@@ -18,12 +18,9 @@ HEADS = "attn.hook_z"
 WRITTEN_TO_THE_STREAM = ("hook_resid_pre", "hook_resid_mid", "hook_resid_post", "hook_attn_out", "hook_mlp_out")
 
 # The names that architectures have for the parts of a block.
-ATTENTION = ("self_attn", "attn", "attention")
 AFTER_THE_HEADS = ("o_proj", "c_proj", "dense", "out_proj")
 MLP = ("mlp", "feed_forward")
 AFTER_THE_NEURONS = ("down_proj", "c_proj", "dense_4h_to_h")
-NORM_AFTER_ATTENTION = "post_attention_layernorm"
-NORM_AFTER_MLP = "post_feedforward_layernorm"
 
 
 def site_name(origin: Origin, net: "PreTrainedModel") -> str | None:
@@ -55,22 +52,17 @@ def _places(block: nn.Module) -> dict[str, str]:
     """The hooks that this block has, each with the end of its site's name."""
     places = {"hook_resid_pre": ".input", "hook_resid_post": ""}
     # Where a norm follows attention and the MLP, TransformerLens hooks their outputs after it.
-    has_norms_after = hasattr(block, NORM_AFTER_MLP)
-    if attention := _child(block, ATTENTION):
-        places["hook_attn_out"] = f".{NORM_AFTER_ATTENTION if has_norms_after else attention}"
-        places["hook_resid_mid"] = places["hook_attn_out"] + ".stream"
-        if projection := _child(block.get_submodule(attention), AFTER_THE_HEADS):
+    if attention := child_among(block, ATTENTION):
+        places["hook_attn_out"] = f".{attention_writer(block)}"
+        places["hook_resid_mid"] = f".{attention}.stream"
+        if projection := child_among(block.get_submodule(attention), AFTER_THE_HEADS):
             places[HEADS] = f".{attention}.{projection}.input"
-    if mlp := _child(block, MLP):
-        places["hook_mlp_out"] = f".{NORM_AFTER_MLP if has_norms_after else mlp}"
+    if mlp := child_among(block, MLP):
+        places["hook_mlp_out"] = f".{NORM_AFTER_MLP if hasattr(block, NORM_AFTER_MLP) else mlp}"
         places["mlp.hook_in"] = f".{mlp}.input"
-        if projection := _child(block.get_submodule(mlp), AFTER_THE_NEURONS):
+        if projection := child_among(block.get_submodule(mlp), AFTER_THE_NEURONS):
             places["mlp.hook_post"] = f".{mlp}.{projection}.input"
     return places
-
-
-def _child(module: nn.Module, names: tuple[str, ...]) -> str | None:
-    return next((name for name in names if hasattr(module, name)), None)
 
 
 def expects_centring(origin: Origin, net: "PreTrainedModel") -> bool:

@@ -24,6 +24,9 @@ from fpray.models.locate import HUB_PREFIX
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
 
+UNKNOWN = Origin()
+"""That of a user's own SAE."""
+
 
 class LocatedSae(NamedTuple):
     """An SAE that has been found, but not loaded."""
@@ -50,6 +53,10 @@ def locate_sae(settings: Autoencoding, model: PromptedModel, folder: Path) -> Lo
         return adopt_sae(built.value, settings, model, built.digest)
 
     found, files = find_in_files(source, settings, folder)
+    if not files.subfolder and settings.module and settings.hookpoint not in (None, settings.module, found.origin.hook):
+        raise JobError(
+            f"explainer.hookpoint: {source} is one SAE, and has no `{settings.hookpoint}`. Leave this key out."
+        )
     return _settled(found, settings, model, partial(_site_of_files, found.origin, files, settings, model.net))
 
 
@@ -64,11 +71,11 @@ def adopt_sae(sae: Any, settings: Autoencoding, model: PromptedModel, code: str 
     elif sparsify.is_its_object(sae):
         origin, autoencoder = sparsify.from_object(sae)
     else:
-        origin, autoencoder = Origin(), Foreign(sae)
+        origin, autoencoder = UNKNOWN, Foreign(sae)
 
     found = FoundSae(origin, lambda: autoencoder, digest)
     located = _settled(found, settings, model, partial(_hookpoint_as_site, origin, settings, model.net))
-    if origin == Origin():  # Nothing is known of it, and so nothing is written out.
+    if origin is UNKNOWN:  # Nothing is written out for it, so that its id covers only what the job says.
         return located._replace(settings=replace(located.settings, center=settings.center))
     return located
 
@@ -82,7 +89,7 @@ def _settled(
     module = settings.module or own_site()
     if not module:
         raise JobError("explainer.hookpoint: name the module whose output the SAE takes, such as `layers.8`.")
-    _check_width(origin, model.net, module)
+    _check_width(origin, model.net, module, "explainer.module" if settings.module else "explainer.hookpoint")
 
     settings = replace(settings, revision=found.revision, module=module)
     if settings.prepend_bos is None and not settings.chat_template:
@@ -133,9 +140,9 @@ def _bare(model: str) -> str:
     return PurePosixPath(model).name.lower().removeprefix("meta-").removesuffix("-hf")
 
 
-def _check_width(origin: Origin, net: "PreTrainedModel", name: str) -> None:
+def _check_width(origin: Origin, net: "PreTrainedModel", name: str, key: str) -> None:
     """Only a whole block's width is known without running the model."""
-    site = find_site(net, name, "explainer.hookpoint")
+    site = find_site(net, name, key)
     _, blocks = blocks_of(net) or ("", [])
     width = net.config.get_text_config().hidden_size if site.module in list(blocks) else origin.width
     if origin.width not in (None, width):

@@ -73,7 +73,10 @@ def in_files(files: SaeFiles) -> FoundSae:
     from sae_lens.loading.pretrained_sae_loaders import get_sae_lens_config_from_disk, handle_config_defaulting
 
     with _explained():
-        config = handle_config_defaulting(get_sae_lens_config_from_disk(files.folder_with(CONFIG_FILE)))
+        config = get_sae_lens_config_from_disk(files.folder_with(CONFIG_FILE))
+        # An old SAE that was saved again has its metadata, which SAELens would replace by defaults.
+        if "metadata" not in config:
+            config = handle_config_defaulting(config)
         return files.found(origin_of(config), partial(_load_from_files, files))
 
 

@@ -12,11 +12,11 @@ traced AS (
         rate_low(has_diverged) AS diverged_low,
         rate_high(has_diverged) AS diverged_high,
         median(first_kl) AS first_kl,
-        count_if(sink)::BIGINT AS sinks,
         count_if(outcome = 'left_out') AS left_out
-    FROM (SELECT experiment, outcome, first_kl, sink, among(n_steps IS NOT NULL, outcome = 'diverged') AS has_diverged FROM traces)
+    FROM (SELECT experiment, outcome, first_kl, among(n_steps IS NOT NULL, outcome = 'diverged') AS has_diverged FROM traces)
     GROUP BY experiment
 ),
+flagged AS (SELECT experiment, count(*) AS sinks FROM sinks GROUP BY experiment),
 by_step AS (
     SELECT
         experiment,
@@ -27,7 +27,14 @@ by_step AS (
     GROUP BY experiment
 )
 SELECT
-    * EXCLUDE (left_out),
+    * EXCLUDE (left_out, of_corpus) REPLACE (
+        coalesce(of_corpus.diverged_low, diverged_low) AS diverged_low,
+        coalesce(of_corpus.diverged_high, diverged_high) AS diverged_high,
+        coalesce(of_corpus.preserved_low, preserved_low) AS preserved_low,
+        coalesce(of_corpus.preserved_high, preserved_high) AS preserved_high,
+        coalesce(of_corpus.certified_low, certified_low) AS certified_low,
+        coalesce(of_corpus.certified_high, certified_high) AS certified_high
+    ),
     nullif(concat_ws(
         ' ',
         CASE
@@ -48,4 +55,6 @@ FROM _rates
 LEFT JOIN controlled USING (experiment)
 LEFT JOIN (SELECT * EXCLUDE (step, texts, tokens) FROM _reconstruction WHERE step = 1) USING (experiment)
 LEFT JOIN traced USING (experiment)
+LEFT JOIN flagged USING (experiment)
+LEFT JOIN (SELECT experiment, _corpus_intervals AS of_corpus FROM _corpus_intervals) USING (experiment)
 LEFT JOIN by_step USING (experiment)

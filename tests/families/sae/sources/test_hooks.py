@@ -51,6 +51,18 @@ def test_reading_and_patching_at_each_hook(tmp_path, model_type):
         torch.testing.assert_close(logits[0], expected.detach(), rtol=1e-3, atol=1e-3, msg=hook)
 
 
+@pytest.mark.parametrize(
+    ("model_type", "name", "cause"),
+    [
+        ("llama", "layers.1.mlp.stream", "goes after the attention"),
+        ("gpt_neox", "layers.1.attention.stream", "side by side"),
+    ],
+)
+def test_a_stream_that_the_model_lacks_is_refused(model_type, name, cause):
+    with pytest.raises(fpray.JobError, match=cause):
+        backends.patcher(LanguageModel(tiny(model_type), tokenizer()), name, -1)
+
+
 def settled(model, **explainer):
     explainer["min_explained_variance"] = "any"
     traced = fpray.trace(model, ["Hi"], explainer, kind="sae", max_steps=1, evaluation={"texts": 0})
@@ -80,7 +92,10 @@ def test_an_old_file_and_its_object_are_centred_as_in_training(tmp_path, model_t
     config = {"d_in": WIDTH, "d_sae": 80, "dtype": "torch.float32", "hook_point": "blocks.1.hook_resid_pre"}
     (tmp_path / "cfg.json").write_text(json.dumps(config | recorded))
     model = (tiny(model_type, attention="eager", rotary_dim=8), tokenizer())
-    for its_model, explainer in [(model, {"source": tmp_path}), ((*model, sae_lens.SAE.load_from_disk(tmp_path)), {})]:
+    held = sae_lens.SAE.load_from_disk(tmp_path)
+    held.save_model(tmp_path / "again")
+    ways = [(model, {"source": tmp_path}), ((*model, held), {}), (model, {"source": tmp_path / "again"})]
+    for its_model, explainer in ways:
         if centred is None:
             with pytest.raises(fpray.JobError, match=r"explainer\.center: the SAE doesn't say"):
                 settled(its_model, **explainer)

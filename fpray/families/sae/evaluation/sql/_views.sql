@@ -1,8 +1,3 @@
--- Half the width of the 95% interval of sum(a) / sum(b), where rows are drawn at random: the delta method.
-CREATE MACRO ratio_margin(a, b) AS student(count(a) - 1) * sqrt(greatest(0,
-    var_samp(a) - 2 * (sum(a) / sum(b)) * covar_samp(a, b) + (sum(a) / sum(b)) ^ 2 * var_samp(b)
-) / count(a)) / abs(nullif(avg(b), 0));
-
 -- The usual figures of each SAE at each step, once its whole sample is evaluated.
 -- A figure is NULL at a step where some text has overflowed.
 CREATE VIEW _reconstruction AS
