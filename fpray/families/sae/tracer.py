@@ -76,13 +76,13 @@ class SaeTracer:
             start = starts[row.id]
             if isinstance(start, Failure):
                 rows.append(_failed(row.id, None if is_corpus else row.input, start.cause))
-            elif start.is_sink and is_corpus:
+                continue
+            if start.is_sink:
+                rows.append(SinkRow(input_id=row.id))
+            if start.is_sink and is_corpus:
                 rows.append(SaeTrace(input_id=row.id, outcome=Outcome.LEFT_OUT.value, prompt=start.prompt))
             else:
                 usable.append(start)
-        rows += [
-            SinkRow(input_id=key) for key, start in starts.items() if isinstance(start, ReadInput) and start.is_sink
-        ]
         if usable:
             rows += self._trace(usable)
         return rows

@@ -53,10 +53,9 @@ def locate_sae(settings: Autoencoding, model: PromptedModel, folder: Path) -> Lo
         return adopt_sae(built.value, settings, model, built.digest)
 
     found, files = find_in_files(source, settings, folder)
-    if not files.subfolder and settings.module and settings.hookpoint not in (None, settings.module, found.origin.hook):
-        raise JobError(
-            f"explainer.hookpoint: {source} is one SAE, and has no `{settings.hookpoint}`. Leave this key out."
-        )
+    if settings.hookpoint and not files.subfolder and settings.hookpoint != found.origin.hook:
+        # It names no subfolder, so it is a slip unless it names a module.
+        find_site(model.net, settings.hookpoint, "explainer.hookpoint")
     return _settled(found, settings, model, partial(_site_of_files, found.origin, files, settings, model.net))
 
 
