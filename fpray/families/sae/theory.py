@@ -111,7 +111,7 @@ class Mode(NamedTuple):
 
     def leads_to(self, direction: NDArray[np.float64]) -> bool:
         """Does it grow, and along this unit vector? Where eigenvalues tie, a trace follows none of them."""
-        return self.growth > 1 and abs(self.direction @ direction) > LEAST_ALIGNMENT
+        return self.growth > 1 and float(abs(np.vdot(self.direction, direction))) > LEAST_ALIGNMENT
 
 
 def leading_mode(affine: AffineMap) -> Mode | None:
