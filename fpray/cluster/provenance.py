@@ -19,7 +19,7 @@ LIBRARIES = (
     "transformers",
     "timm",
     "scikit-learn",
-    "sae-lens",
+    "sae_lens",
     "vllm",
     "ray",
 )

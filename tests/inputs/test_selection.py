@@ -76,6 +76,7 @@ def test_the_datas_own_source_row_is_kept(tmp_path):
 
 
 @pytest.mark.parametrize("form", ["npz", "folders"])
+@pytest.mark.slow
 def test_stored_truth_follows_its_input_into_a_sample_that_verifies(ray_cluster, tmp_path, form):
     job = labelled_job(tmp_path, form, SORTED, SORTED, 4, sample=12)
     masks = np.eye(4, dtype=np.uint8)[SORTED][:, None] * 255

@@ -110,6 +110,7 @@ def penguins(tmp_path):
     return {"kind": "features", "data": data, "model": model, "explainer": {"name": "lime", "samples": 50}}
 
 
+@pytest.mark.slow
 def test_a_job_with_a_background_runs_and_verifies(ray_cluster, penguins, tmp_path):
     run = fpray.run(penguins, tmp_path / "run", quiet=True)
     (trace,) = records(run, "FROM traces")

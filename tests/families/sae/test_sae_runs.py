@@ -119,6 +119,7 @@ def test_a_wrong_sae_at_the_end_of_a_sweep_is_refused_before_any_prompt_runs(ray
     assert [row["done"] for row in fpray.open(tmp_path / "run").status()] == [0, 0]
 
 
+@pytest.mark.slow
 def test_training_gives_an_sae_that_sparsify_reads_and_a_job_runs(ray_cluster, home, tmp_path):
     os.environ["SPARSIFY_DISABLE_TRITON"] = "1"
     import sparsify

@@ -18,6 +18,7 @@ def accuracy(net, x, y):
     return (net(torch.tensor(x / 255).float()[:, None]).argmax(1).numpy() == y).mean()
 
 
+@pytest.mark.slow
 def test_a_trained_folder_has_its_true_accuracy_and_runs(ray_cluster, tmp_path):
     x, y = pixels(1000)
     np.savez(tmp_path / "data.npz", x_train=x[:800], y_train=y[:800], x_test=x[800:], y_test=y[800:])

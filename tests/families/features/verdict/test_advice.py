@@ -80,6 +80,7 @@ def test_half_a_sample_gives_no_verdict(run):
     assert {(row["lift"], row["verdict"]) for row in records(half, "summary")} == {(None, "undecided")}
 
 
+@pytest.mark.slow
 def test_verify_takes_the_lifts_again(tmp_path):
     run = fpray.run(job(20), tmp_path, quiet=True)
     verified = fpray.verify(tmp_path, quiet=True)

@@ -175,6 +175,7 @@ def test_curves_that_would_mean_nothing_are_refused(explainer, sample, cause):
         traced(demo_net(), noisy_images(2), explainer, sample)
 
 
+@pytest.mark.slow
 def test_a_finished_run_gets_its_curves_and_verifies(ray_cluster, tmp_path):
     before = fpray.run(job(verdict={"sample": 6}), tmp_path)
     lifts = records(before, "FROM lifts ORDER BY input_id")

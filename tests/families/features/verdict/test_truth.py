@@ -266,6 +266,7 @@ def test_a_half_finished_stage_shows_no_means(tmp_path):
     assert records(Results(OpenedRun.in_memory(manifest, tables)), "truth") == []
 
 
+@pytest.mark.slow
 def test_a_finished_run_gets_its_truth_which_verify_replays_and_the_report_shows(ray_cluster, tmp_path):
     saved_with_truth(tmp_path)
     plain = job(data=tmp_path / "images", verdict={"sample": 0})
