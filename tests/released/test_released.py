@@ -106,7 +106,7 @@ def test_an_sae_run_that_was_added_to_still_verifies(ray_cluster, copy):
     with (copy / "inputs" / "prompts.csv").open("a") as prompts:
         prompts.write("One more,x,fact\n")
     run = fpray.run(job, folder, quiet=True)
-    assert run.sql("summary").select("inputs", "l0 > 0").fetchall() == [(6, True)]
+    assert run.sql("summary").select("inputs", "l0").fetchall() == [(6, pytest.approx(6, abs=1))]
     assert fpray.verify(folder, job=job, quiet=True).passed
 
 

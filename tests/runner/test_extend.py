@@ -166,7 +166,8 @@ def test_a_folder_of_0_2_0_is_extended(tmp_path, monkeypatch, dealt_out, name, c
 @pytest.mark.parametrize("name", ["sae", "rationales"])
 def test_without_its_limit_a_job_on_prompts_ends_as_the_released_run(tmp_path, dealt_out, name):
     path = RELEASED / "jobs" / f"{name}.yaml"
-    fpray.run(path, tmp_path, set={"data.limit": 2, "max_errors": 1}, workers=1)
-    fpray.run(path, tmp_path, workers=1)
+    as_released = {"evaluation.texts": 0} if name == "sae" else {}
+    fpray.run(path, tmp_path, set=as_released | {"data.limit": 2, "max_errors": 1}, workers=1)
+    fpray.run(path, tmp_path, set=as_released, workers=1)
     assert dealt_out == [{0, 1}, {2, 3, 4}]
     assert_same_run(tmp_path, RELEASED / "runs" / name)
