@@ -19,7 +19,7 @@ from fpray.store.folder import REPORT
 from fpray.store.manifest import Manifest
 from fpray.store.remote import open_folder
 from fpray.store.status import status
-from fpray.store.views import Relation
+from fpray.store.views import Connection, Relation
 
 if TYPE_CHECKING:
     from fpray.report.shown import Shown
@@ -33,8 +33,12 @@ class Results:
 
     def __init__(self, *runs: OpenedRun) -> None:
         self._runs = runs
-        self.connection = connect(runs)
         self.title = ", ".join(run.title or IN_MEMORY for run in runs)
+
+    @cached_property
+    def connection(self) -> Connection:
+        """DuckDB's, with those views."""
+        return connect(self._runs)
 
     def sql(self, query: str | Path, params: Any = None) -> Relation:
         """A DuckDB relation from SQL text, a .sql file, or a name such as `summary`."""

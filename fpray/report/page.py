@@ -29,6 +29,7 @@ SLUG_CHARACTERS = 60
 
 def page(views: Views) -> str:
     """The report of a run, as HTML."""
+    views.remember_summary()
     has_errors = bool(views.query("errors"))
     report = WholeRun(
         finding=headline.finding(views),

@@ -10,7 +10,7 @@ from fpray.core.work import Record
 from fpray.families import family
 from fpray.families.pictures import Figure, Listing, Pictures
 from fpray.report.paths import shortened, shortened_apart
-from fpray.store.views import seal
+from fpray.store.views import materialize, seal
 
 REMEMBERED_QUERIES = 64
 IN_MEMORY = "traced in memory"
@@ -36,6 +36,10 @@ class Views:
             if isinstance(row.get("error"), str):
                 row["error"] = shortened(row["error"])
         return rows
+
+    def remember_summary(self) -> None:
+        """Work the summary out once, for all the queries that build on it."""
+        materialize(self._connection, "_summary")
 
     def query(self, sql: str) -> list[Record]:
         """The rows that SQL text or a named query gives."""

@@ -12,7 +12,7 @@ from fpray.families.plans import Plan, RunPlan
 from fpray.job.experiment import Experiment
 from fpray.runner.resume import entry_for
 from fpray.runner.shards import shards
-from fpray.runner.stages import StoredResults, reads_results
+from fpray.runner.stages import reads_results, stored_results
 from fpray.runner.tabulate import tabulator_for
 from fpray.store.manifest import Commit, Manifest
 
@@ -27,7 +27,7 @@ def trace_here(experiments: Sequence[Experiment[RunPlan]], device: Any) -> tuple
         plan = experiment.plan
         reader: Reader = plan.source
         if reads_results(plan):
-            reader = StoredResults.of(plan, OpenedRun.in_memory(manifest, tables))
+            (reader,) = stored_results([plan], OpenedRun.in_memory(manifest, tables))
         tabulator = tabulator_for(experiment)
         process = tabulator.around(plan.program).start(model)
         results = [process(reader.read(ids)) for ids in shards([range(plan.n_inputs)], plan.shard_size)]

@@ -15,7 +15,7 @@ from fpray.families.plans import Measurement
 from fpray.job.experiment import Experiment
 from fpray.runner.differences import first_difference
 from fpray.runner.shards import shards
-from fpray.runner.stages import StoredResults
+from fpray.runner.stages import stored_results
 from fpray.runner.tabulate import tabulator_for
 
 if TYPE_CHECKING:
@@ -46,7 +46,8 @@ def _work(stage: Experiment[Measurement], places: Sequence[int], run: OpenedRun)
     plan = stage.plan.on([stage.plan.input_ids[place] for place in places])
     work = stage.work(shards([range(plan.n_inputs)], plan.shard_size))
     program = tabulator_for(stage).around(plan.program)
-    return replace(work, program=program, reader=StoredResults.of(plan, run), proven=True)
+    (reader,) = stored_results([plan], run)
+    return replace(work, program=program, reader=reader, proven=True)
 
 
 def _differences(

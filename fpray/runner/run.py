@@ -15,7 +15,7 @@ from fpray.runner.options import Options
 from fpray.runner.progress import Meter
 from fpray.runner.resume import resume
 from fpray.runner.shards import cores_for, shards
-from fpray.runner.stages import StoredResults, in_rounds, reads_results
+from fpray.runner.stages import in_rounds, reads_results, stored_results
 from fpray.runner.tabulate import Tabulator, tabulator_for
 from fpray.runner.takeover import Takeover, to_succeed_first
 from fpray.store.folder import Folder
@@ -84,8 +84,7 @@ def _commit_as_they_come(
 ) -> None:
     writer = takeover.writer
     tabulators = {experiment.id: tabulator_for(experiment) for experiment in experiments}
-    works = [_work(experiment, tabulators[experiment.id], writer) for experiment in experiments]
-    for event in scheduler.execute(works):
+    for event in scheduler.execute(_works(experiments, tabulators, writer)):
         if isinstance(event, Done):
             writer.add(event.key, event.result, event.ran_on)
             takeover.note(event.key, event.result)
@@ -104,16 +103,23 @@ def _commit_as_they_come(
                     refuse_errors(experiment, max_errors[experiment.id], writer)
 
 
-def _work(experiment: Experiment[RunPlan], tabulator: Tabulator, writer: Writer) -> Work:
+def _works(
+    experiments: Sequence[Experiment[RunPlan]], tabulators: Mapping[str, Tabulator], writer: Writer
+) -> list[Work]:
+    works = {experiment.id: _work(experiment, tabulators[experiment.id], writer.manifest) for experiment in experiments}
+    stages = {experiment.id: experiment.plan for experiment in experiments if reads_results(experiment.plan)}
+    if stages:
+        readers = stored_results(list(stages.values()), OpenedRun.in_folder(writer.folder, writer.manifest))
+        for (key, stage), reader in zip(stages.items(), readers, strict=True):
+            works[key] = replace(works[key], reader=reader, splittable=isinstance(stage, Measurement))
+    return list(works.values())
+
+
+def _work(experiment: Experiment[RunPlan], tabulator: Tabulator, manifest: Manifest) -> Work:
     plan = experiment.plan
-    manifest = writer.manifest
     work = experiment.work(shards(manifest.missing(experiment.id), plan.shard_size))
     has_succeeded_before = manifest.done(experiment.id) > manifest.errors(experiment.id)
-    work = replace(work, program=tabulator.around(plan.program), proven=has_succeeded_before)
-    if reads_results(plan):
-        reader = StoredResults.of(plan, OpenedRun.in_folder(writer.folder, manifest))
-        return replace(work, reader=reader, splittable=isinstance(plan, Measurement))
-    return work
+    return replace(work, program=tabulator.around(plan.program), proven=has_succeeded_before)
 
 
 def _seconds_left(experiment: Experiment[RunPlan], manifest: Manifest) -> float:

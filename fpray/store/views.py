@@ -71,6 +71,13 @@ def redefine(connection: Connection, name: str, query: str) -> None:
     connection.execute(f"CREATE VIEW {_quoted(name)} AS {query}")
 
 
+def materialize(connection: Connection, name: str) -> None:
+    """From now on, a view gives the rows that it has now, without working them out again."""
+    rows = _quoted(f"_rows_of_{name}")
+    connection.execute(f"CREATE OR REPLACE TABLE {rows} AS FROM {_quoted(name)}")
+    connection.execute(f"CREATE OR REPLACE VIEW {_quoted(name)} AS FROM {rows}")
+
+
 def id_prefix(run_number: int) -> str:
     """Among several runs, what one run's experiment ids start with. Two can hold the same, and joins must part them."""
     return f"{run_number + 1}:"

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,5 +40,7 @@ def tinted_png(
     return buffer.getvalue()
 
 
+@lru_cache(maxsize=2)
 def _rgb(png: bytes) -> NDArray[np.uint8]:
+    """Every frame of a strip has the same image and baseline."""
     return np.asarray(Image.open(io.BytesIO(png), formats=["PNG"]).convert("RGB"))

@@ -6,7 +6,6 @@ from math import ceil
 
 import numpy as np
 import torch
-from scipy.integrate import trapezoid
 
 from fpray.core.rows import Mask, Numbers, Row
 from fpray.core.work import InputRow
@@ -62,8 +61,8 @@ class CurveMeter:
         row.shares = shares / shares[-1]  # So that rounding can't move the end from 1.
         row.deletion_curve = deletion
         row.insertion_curve = insertion
-        row.deletion = float(trapezoid(deletion, row.shares))
-        row.insertion = float(trapezoid(insertion, row.shares))
+        row.deletion = float(np.trapezoid(deletion, row.shares))
+        row.insertion = float(np.trapezoid(insertion, row.shares))
 
     def _probabilities(self, one: Explained, masks: Mask) -> Numbers:
         """Of the input's class, under each of these masks."""
