@@ -36,7 +36,44 @@ CREATE MACRO paired_high(a, b) AS bonett_price(count_if(a > b), count_if(b > a),
 
 -- A value in the rows where `wanted` is true. The aggregates above take no FILTER.
 CREATE MACRO among(wanted, x) AS CASE WHEN wanted THEN x END;
-CREATE MACRO percent(share) AS round(100 * share)::INTEGER || '%';
+
+-- A share in a sentence. It has enough decimals not to read as 0% or 100% unless it is.
+CREATE MACRO percent_decimals(share) AS CASE
+    WHEN share > 0 AND share < 1 THEN greatest(0, ceil(round(-log10(100 * least(share, 1 - share)), 6)))::INTEGER
+    ELSE 0
+END;
+CREATE MACRO percent(share) AS
+    printf('%.' || percent_decimals(share) || 'f%%', round(100 * share::DOUBLE, percent_decimals(share)));
+
+-- The variance of sum(a) / sum(b), where rows are drawn at random: the delta method. And half the width of its 95% interval.
+CREATE MACRO ratio_variance(a, b) AS greatest(0,
+    var_samp(a) - 2 * (sum(a) / sum(b)) * covar_samp(a, b) + (sum(a) / sum(b)) ^ 2 * var_samp(b)
+) / count(a) / nullif(avg(b), 0) ^ 2;
+CREATE MACRO ratio_margin(a, b) AS student(count(a) - 1) * sqrt(ratio_variance(a, b));
+
+-- Inputs that were drawn in bundles, such as the tokens of a text, are alike, and count for fewer than they are.
+-- `inflation` is how many of them tell as much as one independent input: the design effect. It takes a row for each
+-- bundle, with the `total` of some value over its n inputs. Where nothing varies, a bundle counts as one input.
+CREATE MACRO inflation(total, n, variance_of_an_input) AS CASE
+    WHEN count_if(n > 0) < 2 OR variance_of_an_input = 0 THEN sum(n) / nullif(count_if(n > 0), 0)
+    ELSE greatest(1, ratio_variance(total, n) * sum(n) / variance_of_an_input)
+END;
+CREATE MACRO rate_inflation(k, n) AS inflation(k, n, sum(k) / sum(n) * (1 - sum(k) / sum(n)));
+CREATE MACRO paired_inflation(only_a, only_b, n) AS
+    inflation(only_a - only_b, n, sum(only_a + only_b) / sum(n) - (sum(only_a - only_b) / sum(n)) ^ 2);
+
+-- The intervals above, with every count divided by a `factor` of inflation. It is NULL for independent inputs.
+CREATE MACRO deflated(number, factor) AS number / coalesce(any_value(factor), 1);
+CREATE MACRO bundled_low(flag, factor) AS CASE
+    WHEN bool_or(flag) THEN wilson(deflated(count_if(flag), factor), deflated(count(flag), factor), -1)
+    WHEN count(flag) > 0 THEN 0
+END;
+CREATE MACRO bundled_high(flag, factor) AS CASE
+    WHEN NOT bool_and(flag) THEN wilson(deflated(count_if(flag), factor), deflated(count(flag), factor), 1)
+    WHEN count(flag) > 0 THEN 1
+END;
+CREATE MACRO bundled_paired(a, b, factor, side) AS
+    bonett_price(deflated(count_if(a > b), factor), deflated(count_if(b > a), factor), deflated(count(a = b), factor), side);
 
 -- What `summary` says of any experiment, whatever its family.
 CREATE VIEW _rates AS

@@ -26,7 +26,7 @@ sets AS MATERIALIZED (
 widths AS (SELECT space, row_number() OVER () AS space_number, max(bit_length(bits)) AS width FROM sets GROUP BY space),
 results AS MATERIALIZED (
     SELECT
-        position, content, source, input_id, space_number, sets.size,
+        position, content, source, input_id, bundle, space_number, sets.size,
         among(has_rate, certified) AS certified,
         outcome = 'fixed_point' AS fixed,
         rpad(bits::VARCHAR, width::INTEGER, '0')::BIT AS bits
@@ -34,17 +34,31 @@ results AS MATERIALIZED (
     JOIN described USING (experiment)
     LEFT JOIN sets USING (experiment, input_id)
     LEFT JOIN widths USING (space)
+    LEFT JOIN _bundles USING (experiment, input_id)
 ),
 -- There are half a million pairs of 1,000 experiments. As the only join of that size is the last, its rows are
 -- counted as they come, and never held.
-pairs AS (
+pairs AS NOT MATERIALIZED (
     SELECT
-        a.position AS first, b.position AS second, a.certified AS in_a, b.certified AS in_b, a.fixed AND b.fixed AS fixed,
+        a.position AS first, b.position AS second, a.bundle,
+        a.certified AS in_a, b.certified AS in_b, a.fixed AND b.fixed AS fixed,
         CASE WHEN a.space_number = b.space_number THEN bit_count(a.bits & b.bits) END AS shared,
         shared / (a.size + b.size - shared) AS jaccard
     FROM results AS a
     JOIN results AS b
         ON a.input_id = b.input_id AND a.position < b.position AND (a.content = b.content OR a.source = b.source)
+),
+bundled AS (
+    SELECT first, second, paired_inflation(only_a, only_b, n) AS factor, ratio_margin(jaccards, n_jaccards) AS margin_of_bundles
+    FROM (
+        SELECT
+            first, second, count(in_a = in_b) AS n, count_if(in_a > in_b) AS only_a, count_if(in_b > in_a) AS only_b,
+            sum(jaccard) AS jaccards, nullif(count(jaccard), 0) AS n_jaccards
+        FROM pairs
+        WHERE bundle IS NOT NULL
+        GROUP BY first, second, bundle
+    )
+    GROUP BY first, second
 ),
 compared AS (
     SELECT
@@ -54,12 +68,12 @@ compared AS (
         rate(in_a) AS certified_a,
         rate(in_b) AS certified_b,
         paired(in_a, in_b) AS difference,
-        paired_low(in_a, in_b) AS difference_low,
-        paired_high(in_a, in_b) AS difference_high,
+        bundled_paired(in_a, in_b, factor, -1) AS difference_low,
+        bundled_paired(in_a, in_b, factor, 1) AS difference_high,
         count(*) FILTER (fixed) AS both_fixed,
         avg(jaccard) AS overlap,
-        margin(jaccard) AS overlap_margin
-    FROM pairs
+        if(count(bundle) = 0, margin(jaccard), any_value(margin_of_bundles)) AS overlap_margin
+    FROM pairs LEFT JOIN bundled USING (first, second)
     GROUP BY first, second
 )
 SELECT a.name AS a, b.name AS b, compared.* EXCLUDE (first, second)

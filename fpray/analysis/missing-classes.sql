@@ -3,12 +3,15 @@
 -- `at_most` is the upper end of the class's certified rate at 95%: few inputs prove little.
 -- Settings that allow no certificate are left out.
 WITH classed AS (
-    SELECT experiment, coalesce(label, prediction) AS class, final_prediction, certified AND final_prediction = class AS is_own
-    FROM (SELECT experiment, label, prediction, final_prediction, certified, n_steps FROM traces)
+    SELECT
+        experiment, bundle, coalesce(label, prediction) AS class, final_prediction,
+        certified AND final_prediction = class AS is_own
+    FROM (SELECT experiment, input_id, label, prediction, final_prediction, certified, n_steps FROM traces)
+    LEFT JOIN _bundles USING (experiment, input_id)
     WHERE n_steps IS NOT NULL AND experiment IN (SELECT experiment FROM _summary WHERE certified IS NOT NULL)
 ),
 missing AS (
-    SELECT experiment, class, count(*) AS inputs, rate_high(is_own) AS at_most
+    SELECT experiment, class, count(*) AS inputs, wilson(0, coalesce(nullif(count(DISTINCT bundle), 0), count(is_own)), 1) AS at_most
     FROM classed
     WHERE class IS NOT NULL
     GROUP BY experiment, class

@@ -16,7 +16,7 @@ from fpray.families.picturing import literal
 
 GENERAL = files(__package__)
 VIEWS = "_views"
-PARTS = ("_summary", "_controls", "_fixed_points", "_advice", "_errors")
+PARTS = ("_summary", "_controls", "_fixed_points", "_advice", "_errors", "_bundles")
 
 
 def named_queries() -> dict[str, Traversable]:

@@ -8,6 +8,7 @@ DIGITS_OF_A_PERCENT = 2
 COMMONEST_OUTCOME = """\
 SELECT outcome, count(*) / sum(count(*)) OVER () AS share FROM traces WHERE n_steps IS NOT NULL
 GROUP BY outcome ORDER BY share DESC, outcome LIMIT 1"""
+TRACED_INPUTS = "SELECT name, count(n_steps) AS inputs FROM traces JOIN experiments USING (experiment) GROUP BY name"
 
 
 def finding(views: Views) -> str:
@@ -24,7 +25,7 @@ def finding(views: Views) -> str:
 
     judged = [row for row in summary if row["certified"] is not None]
     if any(row["certified"] for row in judged):
-        return _best_and_worst(sorted(judged, key=lambda row: -row["certified"]))
+        return _best_and_worst(views, sorted(judged, key=lambda row: -row["certified"]))
     if not views.query(COMMONEST_OUTCOME):
         return "Every input is left out or an error, so there is no finding."
     (commonest,) = views.query(COMMONEST_OUTCOME)
@@ -50,11 +51,11 @@ def caveat(views: Views) -> str:
     return f"“{best['name']}”: {best['conclusion']}"
 
 
-def _best_and_worst(ranked: list[Record]) -> str:
+def _best_and_worst(views: Views, ranked: list[Record]) -> str:
     best, worst = ranked[0], ranked[-1]
-    interval = f"95% interval {_percent(best['certified_low'])} to {_percent(best['certified_high'])}"
-    inputs = best["inputs"] - best["errors"]
-    sentence = f"“{best['name']}” is certified for {_percent(best['certified'])} of {inputs:,} inputs ({interval})"
+    rate, low, high = _percents(best["certified"], best["certified_low"], best["certified_high"])
+    inputs = next(row["inputs"] for row in views.query(TRACED_INPUTS) if row["name"] == best["name"])
+    sentence = f"“{best['name']}” is certified for {rate} of {inputs:,} inputs (95% interval {low} to {high})"
     if len(ranked) == 1:
         return f"{sentence}."
     if worst["certified"] == best["certified"]:
@@ -63,5 +64,10 @@ def _best_and_worst(ranked: list[Record]) -> str:
 
 
 def _percent(share: float) -> str:
-    decimals = digits_for([share], DIGITS_OF_A_PERCENT) - DIGITS_OF_A_PERCENT
-    return f"{share:.{decimals}%}"
+    return _percents(share)[0]
+
+
+def _percents(*shares: float) -> list[str]:
+    """All with the same decimals, so that rounding can't take a rate out of its interval."""
+    digits = digits_for(shares, DIGITS_OF_A_PERCENT)
+    return [f"{round(share, digits):.{digits - DIGITS_OF_A_PERCENT}%}" for share in shares]

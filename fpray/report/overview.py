@@ -80,20 +80,27 @@ def _ends_and_grid(experiments: Sequence[Record]) -> str:
     """The start of a query: `ends` counts the traces that end alike, and `grid` has every step of each experiment."""
     return f"""\
 WITH ends AS (
-  SELECT experiment, n_steps, first_violation, count(*) AS n, count(preserved) AS judged,
+  SELECT experiment, bundle, n_steps, first_violation, count(*) AS n, count(preserved) AS judged,
     sum(final_size) AS total
-  FROM traces WHERE {of_experiments(*experiments)} AND n_steps IS NOT NULL GROUP BY ALL
+  FROM (SELECT experiment, input_id, n_steps, first_violation, preserved, final_size FROM traces)
+  LEFT JOIN _bundles USING (experiment, input_id)
+  WHERE {of_experiments(*experiments)} AND n_steps IS NOT NULL GROUP BY ALL
 ), grid AS (SELECT experiment, unnest(range(max(n_steps) + 1)) AS step FROM ends GROUP BY experiment)"""
 
 
 def _holding_by_step(views: Views, experiments: Sequence[Record], title_suffix: str) -> Iterator[Figure]:
     sql = f"""\
-{_ends_and_grid(experiments)}, counts AS (
-  SELECT experiment, step, sum(judged) AS n, sum(if(first_violation <= step, 0, judged)) AS k
+{_ends_and_grid(experiments)}, by_bundle AS (
+  SELECT experiment, step, bundle, sum(judged) AS n, sum(if(first_violation <= step, 0, judged)) AS k
   FROM grid JOIN ends USING (experiment) GROUP BY ALL
+), counts AS (
+  SELECT experiment, step, sum(k) / sum(n) AS holding,
+    sum(n) / if(count(bundle) = 0, 1, rate_inflation(k, n)) AS effective
+  FROM by_bundle WHERE n > 0 GROUP BY experiment, step
 )
-SELECT name, step, k / n AS holding, wilson(k, n, -1) AS holding_low, wilson(k, n, 1) AS holding_high
-FROM counts JOIN experiments USING (experiment) WHERE n > 0 ORDER BY position, step"""
+SELECT name, step, holding,
+  wilson(holding * effective, effective, -1) AS holding_low, wilson(holding * effective, effective, 1) AS holding_high
+FROM counts JOIN experiments USING (experiment) ORDER BY position, step"""
     if points := views.query(sql):
         panel = Panel("step", "share of inputs", series(points, "step", "holding"), "share")
         note = "With no violation so far. Bands are 95% intervals."

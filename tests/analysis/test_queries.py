@@ -39,6 +39,12 @@ def test_intervals_at_the_edges(run, k, n):
     assert margin == (pytest.approx(stats.t.ppf(0.975, n - 1) * stats.sem(range(n)), rel=2e-3) if n > 1 else None)
 
 
+def test_no_percentage_is_rounded_to_an_absolute(run):
+    shares = "[0, 1 / 250, 1 / 30000, 0.01, 0.125, 0.99, 199 / 200, 0.9999, 1, NULL]"
+    written = [text for (text,) in run.sql(f"SELECT percent(unnest) FROM unnest({shares})").fetchall()]
+    assert written == ["0%", "0.4%", "0.003%", "1%", "13%", "99%", "99.5%", "99.99%", "100%", None]
+
+
 def test_breakdowns(run):
     def lrp(query):
         return [row for row in records(run, query) if row["name"] == "lrp"]

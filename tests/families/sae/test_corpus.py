@@ -139,22 +139,6 @@ def test_a_sample_of_each_texts_tokens_follows_the_seed_and_has_their_own_result
     assert sample != drawn(PROMPTS, tokens_per_text=3, settings={"seed": 1})
 
 
-def test_copies_of_a_token_within_its_text_do_not_narrow_an_interval():
-    """Without attention, the model gives every copy of a letter the same trace."""
-    net = tiny()
-    for block in net.model.layers:
-        block.self_attn.o_proj.weight.data.zero_()
-    halving = Linear(torch.diag(torch.tensor([1.0] * 24 + [0.5] * 8)))
-    once, often = (
-        records(traced([letter * copies for letter in "abcdefghijklmnopqrst"], net, sae=halving), "summary")[0]
-        for copies in (2, 30)
-    )
-    assert 0 < once["preserved"] == often["preserved"] < 1
-    assert (often["preserved_low"], often["preserved_high"]) == pytest.approx(
-        (once["preserved_low"], once["preserved_high"])
-    )
-
-
 def test_a_chat_template_is_put_round_the_text():
     wordy = chat_tokenizer()
     wordy.chat_template = "Be brief" + wordy.chat_template

@@ -5,6 +5,7 @@
 --   random_weights  the masks found for an untrained copy of the model are certified on the real one; certified.
 SELECT
     experiment,
+    input_id,
     control,
     controls.error,
     control_overlap,

@@ -19,8 +19,8 @@ SELECT
     count(error) AS errors,
     count(support_repeat_step) / nullif(count(n_steps), 0) AS set_repeated,
     rate(among(n_steps IS NOT NULL, outcome = 'diverged')) AS diverged,
-    coalesce(any_value(corpus.diverged_low), rate_low(among(n_steps IS NOT NULL, outcome = 'diverged'))) AS diverged_low,
-    coalesce(any_value(corpus.diverged_high), rate_high(among(n_steps IS NOT NULL, outcome = 'diverged'))) AS diverged_high,
+    bundled_low(among(n_steps IS NOT NULL, outcome = 'diverged'), diverged_inflation) AS diverged_low,
+    bundled_high(among(n_steps IS NOT NULL, outcome = 'diverged'), diverged_inflation) AS diverged_high,
     median(prediction_break_step) AS break_step,
     median(support_repeat_step) AS repeat_step,
     median(diverged_step) AS diverged_step,
@@ -37,7 +37,7 @@ FROM (
     WHERE outcome <> 'left_out'
 )
 JOIN experiments USING (experiment)
-LEFT JOIN _corpus_intervals AS corpus USING (experiment)
+LEFT JOIN _corpora USING (experiment)
 LEFT JOIN at_repeat USING (experiment, input_id)
 LEFT JOIN noise USING (experiment, input_id)
 GROUP BY position, name, explainer

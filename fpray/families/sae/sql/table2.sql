@@ -7,10 +7,12 @@
 -- `settled` is the share whose vector, and not just its set of latents, ever stops moving.
 WITH wanted AS (
     SELECT
-        experiment, input_id, category, answer, outcome, norm AS first_norm, setting, place, k,
+        experiment, input_id, text_row, category, answer, outcome, norm AS first_norm, setting, place, k,
         answer_is_token, step_at(k, n_steps, period) AS step
     FROM (
-        SELECT experiment, input_id, category, answer, answer_is_token, outcome, error, norm, n_steps, period, support_repeat_step
+        SELECT
+            experiment, input_id, text_row, category, answer, answer_is_token, outcome, error, norm,
+            n_steps, period, support_repeat_step
         FROM traces
     ),
     LATERAL (VALUES ('base', 0, 0), ('single', 1, 1), ('double', 2, 2), ('constant', 3, support_repeat_step))
@@ -19,12 +21,22 @@ WITH wanted AS (
 ),
 scored AS (
     SELECT
-        experiment, category, setting, place, k, outcome, answer_is_token,
+        experiment, text_row, category, setting, place, k, outcome, answer_is_token,
         CASE WHEN answer IS NOT NULL THEN coalesce(answer_rank = 1, false) END AS top1,
         CASE WHEN answer IS NOT NULL THEN coalesce(answer_rank <= 5, false) END AS top5,
         CASE WHEN place > 1 THEN jaccard_first END AS jaccard,
         norm / first_norm AS growth
     FROM wanted JOIN steps USING (experiment, input_id, step)
+),
+by_texts AS (
+    SELECT experiment, place, category AS of_category, rate_inflation(n_correct, n) AS factor
+    FROM (
+        SELECT experiment, place, category, count_if(top1) AS n_correct, count(top1) AS n
+        FROM scored
+        WHERE text_row IS NOT NULL AND top1 IS NOT NULL
+        GROUP BY experiment, place, category, text_row
+    )
+    GROUP BY experiment, place, category
 )
 SELECT
     name,
@@ -36,12 +48,15 @@ SELECT
     avg(k) AS iterations,
     stddev_samp(k) AS iterations_sd,
     rate(top1) AS correct,
-    rate_low(top1) AS correct_low,
-    rate_high(top1) AS correct_high,
+    bundled_low(top1, factor) AS correct_low,
+    bundled_high(top1, factor) AS correct_high,
     rate(top5) AS correct_top5,
     avg(jaccard) AS jaccard,
     median(growth) AS norm_ratio,
-    CASE WHEN place = 3 THEN rate(outcome IN ('fixed_point', 'unchanged', 'empty')) END AS settled
-FROM scored JOIN experiments USING (experiment)
-GROUP BY position, name, category, setting, place
-ORDER BY position, category, place;
+    CASE WHEN scored.place = 3 THEN rate(outcome IN ('fixed_point', 'unchanged', 'empty')) END AS settled
+FROM scored
+JOIN experiments USING (experiment)
+LEFT JOIN by_texts
+    ON by_texts.experiment = scored.experiment AND by_texts.place = scored.place AND of_category IS NOT DISTINCT FROM category
+GROUP BY position, name, category, setting, scored.place
+ORDER BY position, category, scored.place;
