@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from fpray.core.settings import setting
-from fpray.families.features.explainers.settings import Intersection, Single, Union, spelt_out
+from fpray.families.features.explainers.settings import Intersection, Single, Union
+from fpray.families.features.explainers.short_forms import spelt_out
 from fpray.families.features.properties import Robust, Stable
 from fpray.families.features.verdict_settings import Verdict
 from fpray.families.settings import Job, RecursionJob
