@@ -12,7 +12,8 @@ controlled AS (
         rate(preserved) AS noise,
         bundled_low(preserved, factor) AS noise_low,
         bundled_high(preserved, factor) AS noise_high
-    FROM controls LEFT JOIN (SELECT experiment, rate_inflation(k, n) AS factor FROM noise_by_text GROUP BY ALL) USING (experiment)
+    FROM (SELECT experiment, preserved FROM controls)
+    LEFT JOIN (SELECT experiment, rate_inflation(k, n) AS factor FROM noise_by_text GROUP BY ALL) USING (experiment)
     GROUP BY experiment
 ),
 traced AS (
