@@ -5,12 +5,19 @@ VLLM := .venv-vllm
 ON_CPU ?= VLLM_TARGET_DEVICE=cpu VLLM_CPU_KVCACHE_SPACE=1 TRITON_INTERPRET=1 TORCHDYNAMO_DISABLE=1 \
 	CUDA_VISIBLE_DEVICES= GLOO_SOCKET_IFNAME=lo
 
-.PHONY: demo test test-slow test-all test-processes test-nodes test-vllm lint docs install
+.PHONY: demo test test-families test-rest test-slow test-all test-processes test-nodes test-vllm lint docs install
 demo: install
 	$(BIN)/fpray demo
 
+# In two halves side by side, as one pytest keeps only one core busy.
 test: install
-	$(BIN)/pytest --quiet -m "not slow" --ignore tests/cluster/nodes
+	$(MAKE) --jobs 2 --keep-going --output-sync test-families test-rest
+
+test-families: install
+	$(BIN)/pytest --quiet -m "not slow" tests/families
+
+test-rest: install
+	$(BIN)/pytest --quiet -m "not slow" --ignore tests/families --ignore tests/cluster/nodes
 
 test-all: test test-slow
 

@@ -17,14 +17,18 @@ from transformers import AutoTokenizer
 
 import fpray
 from fpray.cli.output import write
+from fpray.families.sae import theory
+from fpray.families.sae.drivers import MOST_DRIVERS
+from fpray.families.sae.escape import escapes
 from fpray.families.sae.settings import Autoencoding
 from fpray.families.sae.sources.files import find_in_files
-from fpray.families.sae.system import Reconstructing, first_activation
+from fpray.families.sae.system import Reconstructing, finite_part, first_activation
 from fpray.recursion.loop import recurse
 
 TEXTS = 200
-TOKENS = 1000
+TOKENS = 500
 RANDOM_DRAWS = 10
+TOKENS_WITH_THEIR_OWN = 200
 COMMONEST = """
 SELECT latent FROM (SELECT unnest(latents) AS latent FROM steps WHERE experiment = ? AND step = 1)
 GROUP BY latent ORDER BY count(*) DESC, latent LIMIT ?
@@ -39,15 +43,47 @@ def starts_by_layer():
         yield layer, [first_activation(vector) for vector in z[drawn].numpy()]
 
 
-def fate(sae, latents, starts, max_steps):
+def traced_without(sae, latents, starts, max_steps):
+    return recurse(Reconstructing(sae.without(latents), torch.device("cpu")), starts, max_steps)
+
+
+def fate(traces, max_steps):
     """The share that diverges, and the mean step at which it does, where one that doesn't counts as `max_steps`."""
-    traces = recurse(Reconstructing(sae.without(latents), torch.device("cpu")), starts, max_steps)
     steps = [trace.diverged_step for trace in traces]
     return np.mean([step is not None for step in steps]), np.mean([step or max_steps for step in steps])
 
 
-def in_words(diverged, steps):
-    return f"{diverged:.1%}, {steps:.1f}"
+def for_all_tokens(sae, named, commonest, starts, max_steps):
+    """The fates with nothing ablated, the named latents, the commonest, and random ones: on average, and at best."""
+    draws = [np.random.RandomState(seed).permutation(LATENTS)[: len(named)].tolist() for seed in range(RANDOM_DRAWS)]
+    choices = [[], named, commonest, *draws]
+    fates = [fate(traced_without(sae, latents, starts, max_steps), max_steps) for latents in choices]
+    of_draws = np.array(fates[-RANDOM_DRAWS:])
+    best_draw = (of_draws[:, 0].min(), of_draws[:, 1].max())
+    return [*fates[:-RANDOM_DRAWS], of_draws.mean(0), best_draw]
+
+
+def for_each_token(sae, starts, max_steps):
+    """The fates of tokens that have drivers: as they are, without their own, and without as many of their latents."""
+    diverged = [trace for trace in traced_without(sae, [], starts, max_steps) if trace.diverged_step]
+    diverged = diverged[:TOKENS_WITH_THEIR_OWN]
+    stream = np.random.RandomState(0)
+    untouched, without_drivers, without_random = [], [], []
+    for trace, escape in zip(diverged, escapes(sae, [finite_part(trace.path) for trace in diverged]), strict=True):
+        mode = escape and theory.leading_mode(theory.AffineMap.of(sae, escape.latents))
+        if not mode or not mode.leads_to(escape.direction):
+            continue
+        drivers = escape.latents[np.argsort(-mode.parts)[:MOST_DRIVERS]]
+        ever_active = np.unique(np.concatenate([state.latents for state in trace.path[1:]]))
+        others = stream.permutation(ever_active)[: len(drivers)]
+        untouched.append(trace)
+        without_drivers += traced_without(sae, drivers.tolist(), trace.path[:1], max_steps)
+        without_random += traced_without(sae, others.tolist(), trace.path[:1], max_steps)
+    return len(untouched), [fate(traces, max_steps) for traces in (untouched, without_drivers, without_random)]
+
+
+def in_words(fates):
+    return [f"{diverged:.1%}, {steps:.1f}" for diverged, steps in fates]
 
 
 def main():
@@ -56,29 +92,28 @@ def main():
     parser.add_argument("saes")
     arguments = parser.parse_args()
     run = fpray.open(arguments.run)
-    drivers = run.sql("drivers").select("name", "latent").fetchall()
+    drivers = run.sql("drivers").select("name, latent").fetchall()
     all_starts = dict(starts_by_layer())
 
-    rows = []
+    for_all = []
+    for_each = []
     for experiment, name, written in run.sql("SELECT experiment, name, settings FROM experiments").fetchall():
         settings = json.loads(written)
         hookpoint = settings["explainer"]["hookpoint"]
         found, _ = find_in_files(arguments.saes, Autoencoding(hookpoint=hookpoint), Path())
+        sae = found.load()
         starts = all_starts[int(hookpoint.rpartition("-")[2])]
 
         named = [latent for its_name, latent in drivers if its_name == name]
         commonest = [latent for (latent,) in run.sql(COMMONEST, [experiment, len(named)]).fetchall()]
-        draws = [
-            np.random.RandomState(seed).permutation(LATENTS)[: len(named)].tolist() for seed in range(RANDOM_DRAWS)
-        ]
-        sae = found.load()
-        fates = [fate(sae, latents, starts, settings["max_steps"]) for latents in ([], named, commonest, *draws)]
-        of_draws = np.array(fates[-RANDOM_DRAWS:])
-        best_draw = (of_draws[:, 0].min(), of_draws[:, 1].max())
-        shown = [*fates[:-RANDOM_DRAWS], of_draws.mean(0), best_draw]
-        rows.append([hookpoint, *(in_words(*one) for one in shown)])
-    print("The share that diverges, and the mean steps until then, with these latents ablated:\n")
-    write(["SAE", "none", "the drivers", "the commonest", "random, mean", "random, best"], rows)
+        for_all.append([hookpoint, *in_words(for_all_tokens(sae, named, commonest, starts, settings["max_steps"]))])
+        n_tokens, fates = for_each_token(sae, starts, settings["max_steps"])
+        for_each.append([hookpoint, n_tokens, *in_words(fates)])
+
+    print("The share that diverges, and the mean steps until then, with these latents ablated for all tokens:\n")
+    write(["SAE", "none", "the drivers", "the commonest", "random, mean", "random, best"], for_all)
+    print("\nThe same with latents that are chosen for each token:\n")
+    write(["SAE", "tokens", "none", "its drivers", "random ones of its trace"], for_each)
 
 
 if __name__ == "__main__":
