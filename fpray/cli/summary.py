@@ -17,7 +17,7 @@ LONGEST_NAME = 40
 """A longer name goes on in the next line."""
 WITH_A_LIFT = ("verdict", "lift", "errors", "kept_share", "sufficient", "accuracy", "inputs")
 """The columns that are shown where there is a lift, from the most wanted to the first that is left out."""
-WITHOUT_A_LIFT = ("certified", "preserved", "noise", "steps", "accuracy", "final_size", "verdict")
+WITHOUT_A_LIFT = ("inputs", "certified", "preserved", "noise", "steps", "accuracy", "final_size", "verdict")
 SHARES = ("accuracy", "kept_share", "sufficient")
 SHARE_DECIMALS = 3
 
@@ -39,7 +39,7 @@ def _fitting_table(summary: Sequence[Record], headline_columns: Sequence[str]) -
     has_lift = any(row["lift"] is not None for row in summary)
     table = cells.tidy(list(summary[0]), [list(row.values()) for row in summary])
     rows = [_with_even_shares(dict(zip(table.columns, row, strict=True))) for row in table.rows]
-    preferred = WITH_A_LIFT if has_lift else ("errors", "inputs", *headline_columns, *WITHOUT_A_LIFT)
+    preferred = WITH_A_LIFT if has_lift else ("errors", *headline_columns, *WITHOUT_A_LIFT)
     wanted = [column for column in preferred if column in table.columns]
     if not any(row["errors"] for row in rows):
         wanted.remove("errors")
