@@ -26,7 +26,7 @@ def responses(
     within a step, across steps, and across targets.
     """
     masks = masks & query.masks.cpu().numpy()
-    keys = list(map(bytes, np.packbits(masks, axis=1)))
+    keys = _as_bytes(masks)
     target = int(query.target)
     classes = range(model.n_classes) if model.n_classes <= MOST_CLASSES_REMEMBERED else range(target, target + 1)
     remembered: dict[bytes, NDArray[np.floating]] = query.memory.setdefault((query.seeds[0], to_outputs, classes), {})
@@ -39,6 +39,13 @@ def responses(
         remembered.update(zip(new_rows, outputs.double().numpy(), strict=True))
     known_outputs = np.array([remembered[key] for key in keys])
     return torch.from_numpy(known_outputs[:, classes.index(target)])
+
+
+def _as_bytes(masks: NDArray[np.bool_]) -> list[bytes]:
+    """NumPy converts all rows at once if each is one item of raw bytes."""
+    bits = np.ascontiguousarray(np.packbits(masks, axis=1))
+    whole_row = np.dtype((np.void, bits.shape[1]))
+    return bits.view(whole_row).ravel().tolist()
 
 
 def probabilities(logits: Tensor) -> Tensor:
