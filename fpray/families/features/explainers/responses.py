@@ -1,6 +1,7 @@
 """What explainers that switch features off share: the model's responses, and the rounding in scores fitted to them."""
 
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 import torch
@@ -45,7 +46,7 @@ def _as_bytes(masks: NDArray[np.bool_]) -> list[bytes]:
     """NumPy converts all rows at once if each is one item of raw bytes."""
     bits = np.ascontiguousarray(np.packbits(masks, axis=1))
     whole_row = np.dtype((np.void, bits.shape[1]))
-    return bits.view(whole_row).ravel().tolist()
+    return cast(list[bytes], bits.view(whole_row).ravel().tolist())
 
 
 def probabilities(logits: Tensor) -> Tensor:
