@@ -36,8 +36,8 @@ results AS MATERIALIZED (
     LEFT JOIN widths USING (space)
     LEFT JOIN _bundles USING (experiment, input_id)
 ),
--- There are half a million pairs of 1,000 experiments. As the only join of that size is the last, its rows are
--- counted as they come, and never held.
+-- There are half a million pairs of 1,000 experiments. The rows of this join are counted as they come,
+-- and never held.
 pairs AS NOT MATERIALIZED (
     SELECT
         a.position AS first, b.position AS second, a.bundle,
