@@ -10,7 +10,7 @@ import pyarrow.dataset as ds
 
 from fpray.analysis.connection import OpenedRun
 from fpray.cluster.events import Done, Failed
-from fpray.core.work import Record, Work
+from fpray.core.work import Reader, Record, Work
 from fpray.families.plans import Measurement
 from fpray.job.experiment import Experiment
 from fpray.runner.differences import first_difference
@@ -27,7 +27,9 @@ def remeasure(
 ) -> list[Record]:
     """A row for each input whose stored measurement differs. `chosen` has places in each stage's sample."""
     by_id = {stage.id: stage for stage in stages}
-    works = [_work(stage, chosen[stage.id], run) for stage in stages]
+    plans = [stage.plan.on([stage.plan.input_ids[place] for place in chosen[stage.id]]) for stage in stages]
+    readers = stored_results(plans, run)
+    works = [_work(stage, plan, reader) for stage, plan, reader in zip(stages, plans, readers, strict=True)]
     failures: list[Record] = []
     for event in scheduler.execute(works):
         if isinstance(event, Done):
@@ -42,11 +44,10 @@ def remeasure(
     return failures
 
 
-def _work(stage: Experiment[Measurement], places: Sequence[int], run: OpenedRun) -> Work:
-    plan = stage.plan.on([stage.plan.input_ids[place] for place in places])
+def _work(stage: Experiment[Measurement], plan: Measurement, reader: Reader) -> Work:
+    """`plan` is the stage's own, on the chosen inputs."""
     work = stage.work(shards([range(plan.n_inputs)], plan.shard_size))
     program = tabulator_for(stage).around(plan.program)
-    (reader,) = stored_results([plan], run)
     return replace(work, program=program, reader=reader, proven=True)
 
 

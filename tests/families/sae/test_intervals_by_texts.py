@@ -40,6 +40,11 @@ def intervals(rows):
     return [cell for row in rows for name, cell in row.items() if name.endswith(INTERVAL_SUFFIXES) and cell is not None]
 
 
+def test_copies_of_a_token_leave_the_rates_as_they_are(once_and_often):
+    once, often = (records(results, "summary")[0] for results in once_and_often)
+    assert 0 < once["preserved"] == often["preserved"] < 1
+
+
 @pytest.mark.parametrize("query", ["summary", "compare", "by-class", "divergence"])
 def test_copies_of_a_token_within_its_text_narrow_no_interval(once_and_often, query):
     once, often = (intervals(records(results, query)) for results in once_and_often)
