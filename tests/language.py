@@ -11,6 +11,7 @@ from safetensors.torch import save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
+from fpray.families.sae.active_sets import ActiveSets
 from fpray.families.sae.settings import Autoencoding
 from fpray.families.sae.sources.files import find_in_files
 from fpray.models.language import backends
@@ -125,6 +126,15 @@ def saelens(architecture, metadata=None, **config):
     described = sae_lens.saes.sae.SAEMetadata(**metadata or {})
     settings = getattr(sae_lens, f"{architecture}SAEConfig")(d_in=WIDTH, d_sae=80, metadata=described, **config)
     return scrambled(getattr(sae_lens, f"{architecture}SAE")(settings))
+
+
+def all_active(n_latents):
+    """One set, of all these latents."""
+    return ActiveSets.of(torch.arange(n_latents)[None])
+
+
+def logits_by_reading(patcher, readings, states):
+    return torch.cat(list(patcher.logits(readings, states))).split([len(its_states) for its_states in states])
 
 
 class Linear:

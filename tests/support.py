@@ -14,6 +14,8 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 import torch
@@ -109,6 +111,9 @@ def assert_same_tables(found, expected):
         for field in left.schema:
             if field.type == "double":
                 np.testing.assert_allclose(left[field.name], right[field.name], rtol=1e-4, atol=1e-6)
+            elif field.type == pa.list_(pa.float64()):
+                assert pc.list_value_length(left[field.name]).equals(pc.list_value_length(right[field.name]))
+                np.testing.assert_allclose(*(pc.list_flatten(one[field.name]) for one in (left, right)), 1e-4, 1e-4)
             else:
                 assert left[field.name].equals(right[field.name]), field.name
 
@@ -117,12 +122,13 @@ def command(*arguments):
     """`fpray ...` in this process."""
     out, err = io.StringIO(), io.StringIO()
     argv = ["fpray", *map(str, arguments)]
-    on_ctrl_c = signal.getsignal(signal.SIGINT)
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     with patch.object(sys, "argv", argv), redirect_stdout(out), redirect_stderr(err), pytest.raises(SystemExit) as end:
         try:
             main()
         finally:
-            signal.signal(signal.SIGINT, on_ctrl_c)
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
     return SimpleNamespace(code=end.value.code, out=out.getvalue(), err=err.getvalue())
 
 

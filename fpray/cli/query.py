@@ -9,6 +9,7 @@ from fpray.api import Run
 from fpray.cli.output import Format, write
 from fpray.cli.summary import print_summary
 from fpray.core.errors import JobError, RunError
+from fpray.store.parts import HOW_TO_MEND
 from fpray.store.views import QUERY_ERRORS, Relation
 
 ROWS_AT_A_TIME = 10_000
@@ -31,7 +32,7 @@ def print_query(run: Run, query: str, form: Format) -> None:
         raise  # The reader has had enough, and the query is not to blame.
     except QUERY_ERRORS as error:
         if damaged := run.damaged():
-            raise RunError(f"{damaged[0]} is damaged. Run the job again to make it anew.") from error
+            raise RunError(f"{damaged[0]} is damaged. {HOW_TO_MEND}") from error
         raise JobError(f"the query failed: {error}") from error
 
 

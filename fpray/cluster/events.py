@@ -32,7 +32,7 @@ class Progress(NamedTuple):
     share: float
 
 
-class Waiting(NamedTuple):
-    """The cluster has no room for a worker yet. The message is for the user."""
+class Notice(NamedTuple):
+    """Something that the user should know, such as that the cluster has no room for a worker yet."""
 
     message: str

@@ -48,9 +48,8 @@ class TaskPool:
         return len(self.running) < max_workers
 
     def submit(self, shard: Shard, context: TaskContext) -> TaskRef:
-        active = shard.active
-        function = self.function.options(**active.request._asdict())
-        task = function.remote(context, active.load, active.start, shard.rows)
+        function = self.function.options(**shard.active.request._asdict())
+        task = function.remote(context, *shard.arguments)
         self.running.add(task)
         return task
 
@@ -96,7 +95,7 @@ class ActorPool:
 
     def submit(self, shard: Shard, context: TaskContext) -> TaskRef:
         actor = self.idle.pop()
-        task: TaskRef = actor.handle.run.remote(context, shard.active.load, shard.active.start, shard.rows)
+        task: TaskRef = actor.handle.run.remote(context, *shard.arguments)
         self.busy[task] = actor
         return task
 

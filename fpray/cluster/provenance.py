@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 
+from fpray.core.gpus import name_of
 from fpray.core.work import Record
 
 LIBRARIES = (
@@ -28,11 +29,8 @@ LIBRARIES = (
 @cache
 def provenance(device: str) -> Record:
     """The name of this process's device, and the versions of the libraries that are installed."""
-    import torch
-
     versions = {"python": platform.python_version()}
     for library in LIBRARIES:
         with suppress(PackageNotFoundError):
             versions[library] = version(library)
-    device_name = torch.cuda.get_device_name() if device == "cuda" else device
-    return {"device": device_name, "versions": versions}
+    return {"device": name_of(device), "versions": versions}

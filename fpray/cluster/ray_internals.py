@@ -7,11 +7,13 @@ import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import Any
 
 from ray._private import ray_constants, worker
 from ray._private.node import Node
 from ray._private.utils import get_num_cpus
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply  # type: ignore[attr-defined]
 from ray.exceptions import RayError
 from ray.job_config import JobConfig
 from ray.util.queue import Queue
@@ -19,6 +21,7 @@ from ray.util.queue import Queue
 from fpray.core.swapping import swapped
 
 NODE_DEATH_WORDS = ("node has died", "node was terminated")
+STATUS_TIMEOUT_SECONDS = 30
 
 
 def usable_cpus() -> int:
@@ -82,6 +85,20 @@ def put_without_waiting(queue: Queue, item: object) -> None:
 def died_with_its_node(error: RayError) -> bool:
     """Ray raises the same type whether an actor's process ended or its whole node. Only the wording differs."""
     return any(words in str(error) for words in NODE_DEATH_WORDS)
+
+
+def autoscalers_state() -> Any:
+    """What the autoscaler has last reported: its `AutoscalingState`, which is empty if there is no autoscaler."""
+    reply = GetClusterStatusReply()
+    reply.ParseFromString(
+        worker.global_worker.node.get_gcs_client().get_cluster_status(timeout_s=STATUS_TIMEOUT_SECONDS)
+    )
+    return reply.autoscaling_state
+
+
+def autoscalers_log() -> Path:
+    """Where it is, if this machine is the head."""
+    return Path(worker.global_worker.node.get_logs_dir_path(), ray_constants.MONITOR_LOG_FILE_NAME)
 
 
 def _do_nothing(*arguments: object, **options: object) -> None:

@@ -2,45 +2,29 @@
 
 from collections.abc import Callable
 
-from fpray.cluster.pickling import Pickled, unpickle
+from fpray.cluster.pickling import Pickled
+from fpray.cluster.reading import OpenSource, StoreAccess
 from fpray.cluster.retry import Incident
-from fpray.core.errors import JobError
 from fpray.core.uris import PATIENCE_SECONDS, patiently
-from fpray.core.work import InputRow, Reader
+from fpray.core.work import InputRow
 
 
 class ReaderActor:
-    """Cuts sources into shards. It has one source open at a time, and keeps its place in it.
+    """Cuts sources into shards.
 
     It also keeps what a worker can't return to the driver: that it has begun, or why it is about to die.
     """
 
     def __init__(self) -> None:
-        self.source: Reader
-        self.open_key: str | None = None
-        """The key of the work whose source is open."""
+        self.source = OpenSource()
         self.notes: dict[tuple[str, int | None], Incident] = {}
         self.begun = False
 
-    def read(self, key: str, source: Pickled, ids: range) -> list[InputRow]:
-        """The rows of one shard."""
+    def read(self, key: str, source: Pickled, ids: range, access: StoreAccess) -> list[InputRow]:
+        """The rows of one shard. `access` comes with every call, as Ray would keep the constructor's on the head."""
+        access.adopt()
         # The driver has read all of it once, so a failure here is the store's, and may pass.
-        return patiently(lambda: self._read_once(key, source, ids), "The data", PATIENCE_SECONDS)
-
-    def _read_once(self, key: str, source: Pickled, ids: range) -> list[InputRow]:
-        is_open = key == self.open_key
-        self.open_key = None  # After a failure, the source is opened anew.
-        if not is_open:
-            self.source = unpickle(source)
-        try:
-            rows = self.source.read(ids)
-        except JobError as error:
-            # A source blames the job for a file that it can't read. Only the OSError behind that is tried again.
-            if isinstance(error.__cause__, OSError):
-                raise error.__cause__ from None
-            raise error from None
-        self.open_key = key
-        return rows
+        return patiently(lambda: self.source.read(key, source, ids), "The data", PATIENCE_SECONDS)
 
     def fetch(self, read: Callable[[], bytes]) -> bytes:
         """Some bytes from the driver's disk."""

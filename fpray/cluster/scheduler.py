@@ -3,21 +3,24 @@
 import time
 import uuid
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, cast
 
 import ray
 from ray.actor import ActorHandle
-from ray.exceptions import RayError
+from ray.exceptions import RayError, RayTaskError
 from ray.util.queue import Queue
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from fpray.cluster import ray_internals
+from fpray.cluster.autoscaler import AutoscalerWatch
 from fpray.cluster.capacity import ResourceRequest, alive_nodes, room_for
 from fpray.cluster.diagnosis import cause_of, diagnose
-from fpray.cluster.events import Done, Failed, Progress, Waiting
+from fpray.cluster.events import Done, Failed, Notice, Progress
 from fpray.cluster.pools import ActorPool, TaskPool, TaskRef, WorkerPool
 from fpray.cluster.reader import ReaderActor
+from fpray.cluster.reading import CannotRead
 from fpray.cluster.retry import MAX_ATTEMPTS, Blame, Defer, Incident, Retry, RetryPolicy, Stop
 from fpray.cluster.shards import ActiveWork, Shard, ShardQueue
 from fpray.cluster.start import stop_if_dead
@@ -55,6 +58,7 @@ class Scheduler:
         self.key_prefix = uuid.uuid4().hex
         self.reader = _start_reader()
         self.progress_queue: Queue | None = None
+        self.a_worker_has_read = False
 
         self.pool: WorkerPool
         self.queue: ShardQueue
@@ -64,11 +68,11 @@ class Scheduler:
 
         self.room: dict[ResourceRequest, int] = {}
         self.counted_at = time.monotonic()
-        self.wait = ResourceWait(time.monotonic())
+        self.wait = ResourceWait(time.monotonic(), AutoscalerWatch().reason)
         self.begun = embedded
         """Whether any worker has got a place. On a cluster, there may be room that another job holds."""
 
-    def execute(self, works: Sequence[Work]) -> Iterator[Done | Failed | Progress | Waiting | None]:
+    def execute(self, works: Sequence[Work]) -> Iterator[Done | Failed | Progress | Notice | None]:
         """Run the work, and report every input once, in a `Done` or a `Failed`.
 
         A None comes several times a second, so that the caller can do its own chores.
@@ -153,23 +157,34 @@ class Scheduler:
         stop_if_dead()
         return ended
 
-    def _collect(self, task: TaskRef) -> list[Done | Failed]:
+    def _collect(self, task: TaskRef) -> Sequence[Done | Failed | Notice]:
         shard, submitted_at = self.running.pop(task)
         try:
             output = ray.get(task)
         except RayError as error:
             stop_if_dead()  # Every shard fails then, and no input must take the blame.
             self.pool.finished(task, error)
+            if isinstance(error, RayTaskError) and isinstance(error.cause, CannotRead):
+                return self._read_for_the_worker(shard, error.cause)
             return self._handle_failure(shard, error)
         self.pool.finished(task, None)
         if shard.is_trial:
             return []
+        self.a_worker_has_read |= shard.rows is None
         blamed = shard.active.policy.succeeded(time.monotonic() - submitted_at)
         return [*blamed, Done(shard.active.work.key, shard.attempt.ids, output.result, output.ran_on)]
 
+    def _read_for_the_worker(self, shard: Shard, error: CannotRead) -> list[Notice]:
+        """The reader beside the driver waits out a store that fails. It reads all from now on if no worker can."""
+        self.queue.ready.appendleft(replace(shard, rows=self.queue.read_here(shard)))
+        if self.a_worker_has_read or not self.queue.workers_can_read:
+            return []
+        self.queue.workers_can_read = False
+        return [Notice(f"The driver's machine reads the data for all workers, as one of them can't: {error}")]
+
     def _handle_failure(self, shard: Shard, error: RayError) -> list[Done | Failed]:
         try:
-            rows = ray.get(shard.rows)
+            rows = ray.get(self.queue.read_here(shard))
         except RayError as read_error:
             raise RunError(f"The data could not be read. {cause_of(read_error)}") from None
         policy = shard.active.policy
@@ -196,7 +211,7 @@ class Scheduler:
             return []
         return self.progress_queue.get_nowait_batch(self.progress_queue.size())
 
-    def _check_resources(self) -> Iterator[Waiting]:
+    def _check_resources(self) -> Iterator[Notice]:
         """Every so often, count the nodes anew, and see whether some shard lacks one."""
         now = time.monotonic()
         if now - self.counted_at <= RECOUNT_SECONDS:

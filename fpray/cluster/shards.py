@@ -11,6 +11,7 @@ from ray.actor import ActorHandle
 from fpray.cluster.capacity import ResourceRequest, alive_nodes, request_for
 from fpray.cluster.pickling import Pickled, put_pickled
 from fpray.cluster.reader import ReaderActor
+from fpray.cluster.reading import StoreAccess, Unread, store_location
 from fpray.cluster.retry import Attempt, RetryPolicy
 from fpray.core.work import InputRow, Work
 
@@ -31,11 +32,20 @@ class ActiveWork:
 
 @dataclass(frozen=True)
 class Shard:
-    """An attempt at some inputs of one unit of work, whose rows the reader has been asked for."""
+    """An attempt at some inputs of one unit of work."""
 
     active: ActiveWork
     attempt: Attempt
-    rows: "ObjectRef[list[InputRow]]"
+    rows: "ObjectRef[list[InputRow]] | None"
+    """What the reader has been asked for. None if the worker is to read them."""
+
+    @property
+    def arguments(self) -> tuple[object, ...]:
+        """What `Worker.run` takes after its context."""
+        active = self.active
+        if self.rows is None:
+            return active.load, active.start, Unread(self.attempt.ids, store_location()), active.source
+        return active.load, active.start, self.rows
 
     @property
     def is_trial(self) -> bool:
@@ -50,7 +60,9 @@ class ShardQueue:
         self.reader = reader
         self.embedded = embedded
         self.ready: deque[Shard] = deque()
-        """Those that the reader has been asked for."""
+        """Those that can be handed to a worker."""
+        self.access = StoreAccess()
+        self.workers_can_read = True
         self.unread = self._shards(works)
 
     def read_ahead(self, count: int) -> None:
@@ -64,8 +76,14 @@ class ShardQueue:
             if attempt.ids == failed.attempt.ids:
                 shard = replace(failed, attempt=attempt)
             else:
-                shard = self._read(failed.active, attempt)
+                shard = self._shard(failed.active, attempt)
             self.ready.appendleft(shard)
+
+    def read_here(self, shard: Shard) -> "ObjectRef[list[InputRow]]":
+        """The shard's rows, from the reader beside the driver."""
+        if shard.rows is not None:
+            return shard.rows
+        return self.reader.read.remote(shard.active.work.key, shard.active.source, shard.attempt.ids, self.access)
 
     def _shards(self, works: Sequence[Work]) -> Iterator[Shard]:
         model_key = None
@@ -83,11 +101,12 @@ class ShardQueue:
                 policy=RetryPolicy(work),
             )
             for ids in id_ranges:
-                yield self._read(active, Attempt(ids))
+                yield self._shard(active, Attempt(ids))
 
-    def _read(self, active: ActiveWork, attempt: Attempt) -> Shard:
-        rows: ObjectRef[list[InputRow]] = self.reader.read.remote(active.work.key, active.source, attempt.ids)
-        return Shard(active, attempt, rows)
+    def _shard(self, active: ActiveWork, attempt: Attempt) -> Shard:
+        unread = Shard(active, attempt, None)
+        is_for_the_worker = active.work.is_in_a_store and attempt.ids and self.workers_can_read
+        return unread if is_for_the_worker else replace(unread, rows=self.read_here(unread))
 
 
 def _running_order(works: Sequence[Work]) -> Iterator[tuple[Work, Iterable[range]]]:

@@ -72,9 +72,6 @@ def connected(address: str | None, cpus: int | None) -> Iterator[bool]:
             stack.enter_context(_room_for_sockets())
         # Standard output is for results, and the scheduler deals with the deaths of workers.
         stack.enter_context(ray_internals.deaths_unprinted())
-        if threading.current_thread() is threading.main_thread():
-            # Ray installs a handler of its own, and leaves it behind.
-            stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
         if embedded:
             stack.enter_context(_started(cpus))
         else:
@@ -124,7 +121,7 @@ def _init(address: str | None, cpus: int | None) -> None:
     from fpray.cluster import ray_internals
 
     try:
-        with warnings.catch_warnings(action="ignore"), ray_internals.only_the_drivers_import_path():
+        with warnings.catch_warnings(action="ignore"), ray_internals.only_the_drivers_import_path(), _own_sigterm():
             if address:
                 ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
             else:
@@ -138,6 +135,17 @@ def _init(address: str | None, cpus: int | None) -> None:
     except (OSError, ValueError, ray.exceptions.AuthenticationError) as error:
         goal = f"reached at {address}" if address else "started"
         raise RunError(f"Ray could not be {goal}: {error}") from error
+
+
+@contextmanager
+def _own_sigterm() -> Iterator[None]:
+    """Ray installs a handler that aborts the process, and leaves it behind."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import faulthandler
 import gc
 import os
+import socket
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,8 +16,10 @@ from ray.actor import ActorHandle
 from fpray.cluster.pickling import Pickled, unpickle
 from fpray.cluster.provenance import provenance
 from fpray.cluster.reader import ReaderActor
+from fpray.cluster.reading import OpenSource, Unread
 from fpray.cluster.retry import Fault, Incident
 from fpray.core.errors import JobError, RunError, describe
+from fpray.core.gpus import working_gpu
 from fpray.core.work import InputRow, Record, beside_driver, progress
 
 SET_UP_SECONDS = 2 * 3600
@@ -57,17 +60,25 @@ class Worker:
         self.process: Callable[[list[InputRow]], Any] | None = None
         self.work_key: str | None = None
         """The work that `process` belongs to."""
+        self.source = OpenSource()
 
     def ready(self) -> None:
         """Does nothing. As an actor's method, its return shows that the actor is up."""
 
-    def run(self, context: TaskContext, load: Pickled, start: Pickled, rows: list[InputRow]) -> TaskOutput:
-        """Process one shard. `load` and `start` are those of the work's `Program`."""
+    def run(
+        self,
+        context: TaskContext,
+        load: Pickled,
+        start: Pickled,
+        rows: list[InputRow] | Unread,
+        source: Pickled | None = None,
+    ) -> TaskOutput:
+        """Process one shard. `load` and `start` are those of the work's `Program`. Unread rows are in `source`."""
         import torch
 
         torch.set_num_threads(context.threads)
         beside_driver.set(partial(_fetch, context.reader))
-        device = "cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu"
+        device = _given_gpu() if ray.get_gpu_ids() else "cpu"
         if context.work_key != self.work_key:
             context.reader.mark_begun.remote()
             with _watchdog(context, None, SET_UP_SECONDS):
@@ -75,6 +86,10 @@ class Worker:
                 self._start_work(context.work_key, start)
         if context.report_progress:
             progress.set(context.report_progress)
+        if isinstance(rows, Unread):
+            assert source is not None
+            with _watchdog(context, None, SET_UP_SECONDS):
+                rows = self.source.read_on_worker(context.work_key, source, rows)
         if not rows:
             return TaskOutput(None, provenance(device))
 
@@ -97,21 +112,36 @@ class Worker:
         self._drop_work()
         self.process = _set_up(start, self.model)
         self.work_key = work_key
+        # A shard's many rows set off full collections, each of which would walk all of torch and transformers.
+        gc.freeze()
 
     def _drop_work(self) -> None:
+        gc.unfreeze()
         self.work_key = None
         self.process = None
 
 
-def run_task(context: TaskContext, load: Pickled, start: Pickled, rows: list[InputRow]) -> TaskOutput:
+def run_task(context: TaskContext, *arguments: Any) -> TaskOutput:
     """`Worker.run` as a task, on the worker of whichever process Ray chooses."""
-    return _worker_of_this_process().run(context, load, start, rows)
+    return _worker_of_this_process().run(context, *arguments)
 
 
 @cache
 def _worker_of_this_process() -> Worker:
     # Not a global: Ray pickles a task with the globals that it names, which would give it a worker of its own.
     return Worker()
+
+
+@cache
+def _given_gpu() -> str:
+    """On one thread of a CPU the work would go on too, at a thousandth of the speed that is being paid for."""
+    try:
+        return working_gpu()
+    except RunError as error:
+        raise RunError(
+            f"A worker on {socket.gethostname()} was given a GPU, and can't use it: {error} "
+            "To work on CPUs, set `resources.gpus: 0`."
+        ) from None
 
 
 def _fetch(reader: ActorHandle[ReaderActor], read: Callable[[], bytes]) -> bytes:

@@ -16,7 +16,8 @@ def seeded(seed: int, device: str = "cpu") -> Iterator[None]:
         # `torch.manual_seed` would seed every GPU, and also one that is first used after the block.
         torch.default_generator.manual_seed(seed)
         for gpu in gpus:
-            torch.get_device_module(gpu).set_rng_state(torch.Generator(gpu).manual_seed(seed).get_state(), gpu)
+            with torch.accelerator.device_index(gpu.index):
+                torch.get_device_module(gpu).manual_seed(seed)
         random.seed(seed)
         np.random.seed(seed)
         yield
@@ -26,8 +27,7 @@ def seeded(seed: int, device: str = "cpu") -> Iterator[None]:
 def streams_kept(gpus: Sequence[torch.device] | None = None) -> Iterator[None]:
     """After the block, the global streams are as they were. By default so are all GPUs', if torch is using any."""
     if gpus is None:
-        n_gpus = torch.cuda.device_count() if torch.cuda.is_initialized() else 0
-        gpus = [torch.device("cuda", number) for number in range(n_gpus)]
+        gpus = _gpus_in_use()
     python_state = random.getstate()
     numpy_state = np.random.get_state()
     with torch.random.fork_rng(gpus):
@@ -36,3 +36,12 @@ def streams_kept(gpus: Sequence[torch.device] | None = None) -> Iterator[None]:
         finally:
             random.setstate(python_state)
             np.random.set_state(numpy_state)
+
+
+def _gpus_in_use() -> list[torch.device]:
+    accelerator = torch.accelerator.current_accelerator()
+    if accelerator is None:
+        return []
+    module = torch.get_device_module(accelerator)
+    is_in_use = hasattr(module, "is_initialized") and module.is_initialized()
+    return [torch.device(accelerator.type, number) for number in range(module.device_count() if is_in_use else 0)]

@@ -13,7 +13,7 @@ from typing import Annotated, Any, ClassVar, Union, get_args, get_origin, get_ty
 import numpy as np
 from numpy.typing import NDArray
 
-from fpray.core.work import Columns
+from fpray.core.work import Columns, Record
 
 # Lists that are held as arrays. The second argument is the column's type.
 Mask = Annotated[NDArray[np.bool_], list[bool]]
@@ -65,6 +65,11 @@ class Row:
     def cells(self) -> dict[str, Any]:
         """A copy of its values, by the names of their columns."""
         return vars(self).copy()
+
+    @classmethod
+    def left_out_of(cls, cells: Record) -> tuple[str, ...]:
+        """The columns that are NULL in this row only because they would be too large or too slow to give."""
+        return ()
 
 
 def column_name(declared: Field[Any]) -> str:

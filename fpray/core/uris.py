@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 VALID_URI = re.compile(r"(s3|gs)://[^/@:?]+(/.*)?")
 PATIENCE_SECONDS = 600.0
 """How long a run waits for a store that has stopped answering."""
+GOOGLES_PATIENCE_SECONDS = 15
 FIRST_PAUSE_SECONDS = 0.5
 LONGEST_PAUSE_SECONDS = 15
 LONGEST_SILENT_PAUSE_SECONDS = 4
@@ -45,7 +46,9 @@ def resolve(uri: str) -> tuple["FileSystem", str]:
 def _file_system(bucket_uri: str) -> "FileSystem":
     from pyarrow.fs import FileSystem
 
-    system, _ = patiently(lambda: FileSystem.from_uri(bucket_uri), bucket_uri, seconds=0)
+    # Left to itself, Google's client tries again for 15 minutes, also where it has no credentials.
+    options = f"?retry_limit_seconds={GOOGLES_PATIENCE_SECONDS}" if bucket_uri.startswith("gs://") else ""
+    system, _ = patiently(lambda: FileSystem.from_uri(bucket_uri + options), bucket_uri, seconds=0)
     return system
 
 

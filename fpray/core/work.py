@@ -58,6 +58,8 @@ class Program:
     """The bytes that a worker holds, where that is much."""
     untried: bool = False
     """The driver could not try the model, so `start` is the first to find a fault in it."""
+    held_on: str | None = None
+    """The device of a model that the caller holds, and that is used where it is."""
 
     def then(self, stage: Callable[[Any], Callable[[list[InputRow]], Any]]) -> "Program":
         """The program that sets up as this one does, and then sets a stage up on the result."""
@@ -78,3 +80,5 @@ class Work:
     """A training set can't be split. Such work has no timeout, and says how it is doing through `progress`."""
     proven: bool = False
     """It has succeeded on some input in an earlier run, so a failure now is an input's fault."""
+    is_in_a_store: bool = False
+    """Its reader fetches each shard from object storage, which a worker can do as well as the driver."""

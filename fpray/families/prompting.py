@@ -5,8 +5,11 @@ The driver reads only a model's settings. Its weights are loaded where they are 
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import torch
 
 from fpray.core.errors import JobError
 from fpray.core.settings import Resources
@@ -14,8 +17,8 @@ from fpray.core.work import InputRow, Program
 from fpray.core.workspace import Workspace
 from fpray.inputs.settings import Data
 from fpray.inputs.text.prompts import Prompts, held_prompts, open_prompts
+from fpray.models.device import prepare
 from fpray.models.language import backends
-from fpray.models.language.loading import wants_gpu
 from fpray.models.language.model import LanguageModel
 from fpray.models.language.settings import CausalModel
 from fpray.models.locate import HUB_PREFIX
@@ -41,15 +44,24 @@ class PromptedModel:
     files_digest: str
     """The same whatever its dtype and its back end."""
     load: Callable[[str], LanguageModel]
-    on_gpu: bool
+    is_for_gpus: bool
+    """Its shards are sized for them."""
     n_bytes: int = 0
+    held_on: str | None = None
 
     def program(
         self, start: Callable[[LanguageModel], Callable[[list[InputRow]], Any]], more_bytes: int = 0
     ) -> Program:
         """For a pool of actors, each of which holds the model, and `more_bytes` for what `start` sets up."""
-        memory = self.n_bytes + more_bytes
-        return Program(model_key=self.digest, load=self.load, start=start, pooled=True, memory=memory, untried=True)
+        return Program(
+            model_key=self.digest,
+            load=self.load,
+            start=start,
+            pooled=True,
+            memory=self.n_bytes + more_bytes,
+            untried=True,
+            held_on=self.held_on,
+        )
 
 
 def open_files(
@@ -57,8 +69,7 @@ def open_files(
 ) -> PromptedModel:
     """The model and the prompts that a job names. vLLM would take `vllm_share` of a worker's GPU memory."""
     prompts = workspace.once(repr(data), lambda: open_prompts(data, workspace.folder))
-    on_gpu = wants_gpu(resources)
-    pinned = workspace.once((model, on_gpu), lambda: backends.pin(model, workspace.folder, on_gpu))
+    pinned = workspace.once((model, resources.gpus), lambda: backends.pin(model, workspace.folder, resources.gpus))
     return PromptedModel(
         prompts=prompts,
         settings=pinned.settings,
@@ -68,7 +79,7 @@ def open_files(
         digest=pinned.digest,
         files_digest=pinned.checkpoint.digest,
         load=pinned.loader(vllm_share * (resources.gpus or 1)),
-        on_gpu=on_gpu,
+        is_for_gpus=pinned.is_for_gpus,
         n_bytes=pinned.n_bytes,
     )
 
@@ -95,9 +106,20 @@ def open_objects(
         unloaded=lambda: LanguageModel(net, tokenizer),
         digest=net.name_or_path or "",
         files_digest=net.name_or_path or "",
-        load=lambda device: LanguageModel(net, tokenizer),
-        on_gpu=net.device.type == "cuda",
+        load=partial(_where_it_is, net, tokenizer),
+        is_for_gpus=net.device.type != "cpu",
+        held_on=str(net.device),
     )
+
+
+def _where_it_is(net: "PreTrainedModel", tokenizer: "PreTrainedTokenizerBase", device: str) -> LanguageModel:
+    if torch.zeros(1, device=device).device != net.device:
+        raise JobError(
+            f"device: the language model is on `{net.device}`, and is used where it is. "
+            f"Call `model.to({device!r})` first, or leave `device` out."
+        )
+    prepare(device)
+    return LanguageModel(net, tokenizer)
 
 
 def _source_of(net: "PreTrainedModel") -> str | None:

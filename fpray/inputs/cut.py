@@ -1,6 +1,6 @@
 """Inputs cut into features, and the support function that blanks the ones left out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -22,15 +22,20 @@ class Cut:
     segments: Tensor
     """(batch, *places): each place's feature, whatever the channel. A special token has `NO_FEATURE`."""
     n_features: Tensor
-    """(batch,): superpixels and words differ in number. Masks and scores are padded to the widest."""
+    """(batch,): superpixels and words differ in number. Masks and scores are padded to the widest.
+
+    It is on the CPU, so that no step has to wait for a GPU to learn a mask's size.
+    """
+    has_featureless_places: bool
+    """May any place be in no feature?"""
     contrasted: Tensor | None = None
     """(batch,): the class that each baseline was chosen to stand against, where it depends on one."""
 
     @classmethod
     def of(cls, x: Tensor, baseline: Tensor, segments: Tensor) -> Self:
         """The cut whose features are numbered from 0 in `segments`."""
-        n_features = segments.flatten(1).amax(1) + 1
-        return cls(x, baseline, segments, n_features)
+        n_features = segments.flatten(1).amax(1).cpu() + 1
+        return cls(x, baseline, segments, n_features, bool((segments == NO_FEATURE).any()))
 
     def __getitem__(self, rows: Tensor | slice) -> Self:
         n_features = self.n_features[rows]
@@ -41,8 +46,14 @@ class Cut:
                 return tensor[:1].expand(len(n_features), *tensor.shape[1:])
             return tensor[rows]
 
-        contrasted = None if self.contrasted is None else self.contrasted[rows]
-        return type(self)(select(self.x), select(self.baseline), select(self.segments), n_features, contrasted)
+        return replace(
+            self,
+            x=select(self.x),
+            baseline=select(self.baseline),
+            segments=select(self.segments),
+            n_features=n_features,
+            contrasted=None if self.contrasted is None else self.contrasted[rows],
+        )
 
     @cached_property
     def width(self) -> int:
@@ -53,11 +64,6 @@ class Cut:
     def finest(self) -> bool:
         """Is every place a feature of its own?"""
         return int(self.n_features.min()) == self.segments[0].numel()
-
-    @cached_property
-    def has_featureless_places(self) -> bool:
-        """Is any place in no feature?"""
-        return bool((self.segments == NO_FEATURE).any())
 
     @property
     def numbered(self) -> Tensor:
@@ -84,10 +90,12 @@ class Cut:
         by_place = scores.detach().flatten(1).to("cpu", torch.float64)
         if self.finest:
             return by_place
+        segments = self.segments.flatten(1).cpu()
         if self.has_featureless_places:
-            by_place = by_place.masked_fill(self.segments.flatten(1).cpu() == NO_FEATURE, 0)
+            by_place = by_place.masked_fill(segments == NO_FEATURE, 0)
+            segments = segments.clamp_min(0)
         by_feature = by_place.new_zeros(len(by_place), self.width)
-        return by_feature.scatter_add_(1, self.numbered.flatten(1).cpu(), by_place)
+        return by_feature.scatter_add_(1, segments, by_place)
 
     def live(self) -> Tensor:
         """The features that differ from the baseline: the first mask."""

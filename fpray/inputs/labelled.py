@@ -45,6 +45,10 @@ class Labelled(Source):
     def __len__(self) -> int:
         return len(self.records)
 
+    @property
+    def is_in_a_store(self) -> bool:
+        return self.records.is_in_a_store
+
     def read(self, ids: Sequence[int]) -> list[InputRow]:
         rows = []
         for position, record in zip(ids, self.records.read(ids), strict=True):

@@ -156,7 +156,7 @@ class Medium(ABC, Generic[Decoded]):
     def shares(self, cut: Cut) -> Tensor:
         """(batch, features): each feature's share of its input. By default all have the same."""
         exists = cut.sizes() > 0
-        return exists.double() / cut.n_features.cpu()[:, None]
+        return exists.double() / cut.n_features[:, None]
 
     @abstractmethod
     def natural(self, decoded: Decoded, x: Tensor, mask: Mask) -> Any:

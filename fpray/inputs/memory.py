@@ -19,6 +19,8 @@ PANDAS_BLANKS = ("NAType", "NaTType")
 def as_array(values: Any) -> NDArray[Any]:
     """Makes a NumPy array of a list, an array, or a tensor on any device."""
     is_tensor = hasattr(values, "detach")
+    if isinstance(values, list | tuple):
+        return _stacked([as_array(item) if hasattr(item, "detach") else item for item in values])
     if not is_tensor:
         return _stacked(values)
     tensor = values.detach().cpu()

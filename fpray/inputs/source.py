@@ -46,6 +46,11 @@ class Source(ABC):
         """The whole source, before its labels were matched or a sample was drawn of it."""
         return self
 
+    @property
+    def is_in_a_store(self) -> bool:
+        """Does `read` fetch just the wanted rows from object storage, so that many machines can share the reading?"""
+        return self.as_opened is not self and self.as_opened.is_in_a_store
+
     def position_of(self, input_id: int) -> int:
         """Gives the position that one of these rows has in the source `as_opened`."""
         return input_id

@@ -55,7 +55,12 @@ class Experiment(Generic[PlanT]):
         """The plan's program on these shards, as the cluster takes it."""
         plan = self.plan
         return Work(
-            key=self.id, program=plan.program, reader=plan.source, shards=shards, resources=plan.settings.resources
+            key=self.id,
+            program=plan.program,
+            reader=plan.source,
+            shards=shards,
+            resources=plan.settings.resources,
+            is_in_a_store=plan.source.is_in_a_store,
         )
 
 

@@ -3,16 +3,17 @@
 import getpass
 import hashlib
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Self
 
-from fpray.core.errors import JobError, RunError
+from fpray.core.errors import JobError
 from fpray.core.work import beside_driver
 from fpray.inputs.files.file import File
+from fpray.models.hub_errors import from_hub
 
 SMALL_FILES = ("*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken")
 """A published model's configuration and preprocessing."""
@@ -20,7 +21,6 @@ MODEL_FILES = (*SMALL_FILES, "model*.safetensors")
 """Those and its weights. No pickle is among them."""
 PIECE_BYTES = 64 << 20
 """How much of a file travels from the driver at a time."""
-HOW_TO_LOG_IN = "Log in with `hf auth login`, or set HF_TOKEN."
 
 
 @dataclass(frozen=True)
@@ -38,26 +38,35 @@ class HubFiles:
         from huggingface_hub import hf_hub_download
         from huggingface_hub.errors import RemoteEntryNotFoundError
 
-        with explaining_refusals(repository, key):
-            try:
-                path = Path(hf_hub_download(repository, file, revision=revision))
-            except RemoteEntryNotFoundError:
-                return None
+        def download() -> str | None:
+            with suppress(RemoteEntryNotFoundError):
+                return hf_hub_download(repository, file, revision=revision)
+            return None
+
+        path = from_hub(repository, key, download)
+        if path is None:
+            return None
         # The cache keeps a commit's files in a folder that is named after it.
-        snapshot = path.parents[file.count("/")]
+        snapshot = Path(path).parents[file.count("/")]
         return cls(repository, snapshot.name, key)
 
     def has(self, file: str) -> bool:
         """The file is not fetched. Where the hub is out of reach, the cache is asked."""
         from huggingface_hub import hf_hub_download
-        from huggingface_hub.errors import EntryNotFoundError
+        from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, RemoteEntryNotFoundError
 
-        with explaining_refusals(self.repository, self.key):
+        def look() -> bool:
             try:
                 hf_hub_download(self.repository, file, revision=self.revision, dry_run=True)
-            except EntryNotFoundError:
+            except RemoteEntryNotFoundError:
                 return False
-        return True
+            except LocalEntryNotFoundError as error:
+                if isinstance(error.__cause__, HfHubHTTPError):  # The hub is there, and has refused to say.
+                    raise
+                return False
+            return True
+
+        return from_hub(self.repository, self.key, look)
 
     @property
     def digest(self) -> str:
@@ -70,8 +79,18 @@ class HubFiles:
         from huggingface_hub.utils import disable_progress_bars
 
         disable_progress_bars()
-        with explaining_refusals(self.repository, self.key):
-            return Path(snapshot_download(self.repository, revision=self.revision, allow_patterns=list(patterns)))
+        download = partial(snapshot_download, self.repository, revision=self.revision, allow_patterns=list(patterns))
+
+        def whole_folder() -> Path:
+            folder = Path(download())
+            # Where the hub gives no list of the files, the client returns whatever is cached. A dry run raises instead.
+            has_all_named = all((folder / pattern).is_file() for pattern in patterns)
+            has_been_used = any(folder.glob("*.safetensors"))
+            if not has_all_named and not has_been_used:
+                download(dry_run=True)
+            return folder
+
+        return from_hub(self.repository, self.key, whole_folder)
 
 
 def commit_of(repository: str, revision: str | None, repo_type: str | None, key: str) -> str:
@@ -80,32 +99,8 @@ def commit_of(repository: str, revision: str | None, repo_type: str | None, key:
     from huggingface_hub.utils import disable_progress_bars
 
     disable_progress_bars()
-    with explaining_refusals(repository, key):
-        snapshot = snapshot_download(repository, repo_type=repo_type, revision=revision, allow_patterns=[])
-    return Path(snapshot).name
-
-
-@contextmanager
-def explaining_refusals(repository: str, key: str) -> Iterator[None]:
-    """Put the hub's refusals in our own words, which can't hold a token."""
-    from huggingface_hub import errors
-
-    try:
-        yield
-    except errors.GatedRepoError:
-        raise JobError(
-            f"{key}: {repository} is gated. Accept its terms at huggingface.co/{repository}. {HOW_TO_LOG_IN}"
-        ) from None
-    except (errors.RepositoryNotFoundError, errors.HFValidationError):
-        raise JobError(
-            f"{key}: the hub has no {repository}. Check the name. If it is private: {HOW_TO_LOG_IN}"
-        ) from None
-    except errors.RevisionNotFoundError:
-        raise JobError(f"{key}: {repository} has no such revision.") from None
-    except (OSError, errors.HfHubHTTPError) as error:
-        raise RunError(
-            f"{repository} is not in the cache, and the hub didn't give it ({type(error).__name__}). {HOW_TO_LOG_IN}"
-        ) from None
+    download = partial(snapshot_download, repository, repo_type=repo_type, revision=revision, allow_patterns=[])
+    return Path(from_hub(repository, key, download)).name
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 
 import torch
 
+from fpray.core.errors import RunError
 from fpray.core.global_seeds import streams_kept
+from fpray.core.gpus import working_gpu
 
 # Two options of glibc's `mallopt`, numbered as in malloc.h.
 M_TRIM_THRESHOLD = -1
@@ -30,9 +32,17 @@ class Switch(NamedTuple):
     write: Callable[[Any], object]
 
 
+def default_device() -> str:
+    """The GPU, if there is one that can be used."""
+    try:
+        return working_gpu()
+    except RunError:
+        return "cpu"
+
+
 def prepare(device: str) -> None:
     """Make a GPU exact and repeatable, or make a CPU's allocator fast. It holds for the whole process."""
-    if device.startswith("cuda"):
+    if device != "cpu":
         # TF32 keeps 10 bits, and that decides the sign of many a score.
         torch.backends.cudnn.allow_tf32 = False
         torch.backends.cuda.matmul.allow_tf32 = False

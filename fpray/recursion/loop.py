@@ -35,6 +35,14 @@ class System(ABC, Generic[State]):
         """Is the path's last state the state at `earlier` again?"""
         return path[-1] == path[earlier]
 
+    def period(self, path: Sequence[State]) -> int | None:
+        """How many steps ago the path was last where it is now. None if it has not been there."""
+        last = len(path) - 1
+        for period in range(1, last + 1):
+            if self.returned(path, last - period):
+                return period
+        return None
+
     def empty(self, state: State) -> bool:
         """Is nothing left of the explanation?"""
         return False
@@ -98,7 +106,7 @@ def _extend(system: System[State], trace: Trace[State], state: State | Failure) 
     if trace.diverged_step is not None:
         return system.follow(path)
 
-    trace.period = _period(system, path)
+    trace.period = system.period(path)
     if trace.period is None:
         return True
 
@@ -112,12 +120,3 @@ def _extend(system: System[State], trace: Trace[State], state: State | Failure) 
     else:
         trace.outcome = Outcome.FIXED_POINT
     return False
-
-
-def _period(system: System[State], path: Sequence[State]) -> int | None:
-    """How many steps ago the path was last where it is now. None if it has not been there."""
-    last = len(path) - 1
-    for period in range(1, last + 1):
-        if system.returned(path, last - period):
-            return period
-    return None

@@ -26,8 +26,9 @@ def first_difference(row_type: type[Row], stored: Sequence[Record], replayed: Se
         twin = replayed_by_key.get(row[key])
         if twin is None:
             return f"{place}the replay has no such row in {row_type.table}"
+        compared = (row.keys() & twin.keys()) - set(row_type.left_out_of(twin))
         for column in (*row_type.state, *row):
-            if column in row and column in twin and not _agree(row[column], twin[column]):
+            if column in compared and not _agree(row[column], twin[column]):
                 return f"{place}{column} {_contrast(row[column], twin[column])}"
     if row_type.table in COMPLETE_TABLES and len(stored) != len(replayed):
         return f"{len(stored)} rows are stored in {row_type.table}, and the replay has {len(replayed)}"

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from fpray.analysis.connection import OpenedRun
-from fpray.cluster.events import Done, Failed, Waiting
+from fpray.cluster.events import Done, Failed, Notice
 from fpray.cluster.start import connected
 from fpray.core.work import Work
 from fpray.families.plans import Measurement, RunPlan
@@ -84,9 +84,11 @@ def _commit_as_they_come(
 ) -> None:
     writer = takeover.writer
     tabulators = {experiment.id: tabulator_for(experiment) for experiment in experiments}
+    shard_sizes = {experiment.id: experiment.plan.shard_size for experiment in experiments}
     for event in scheduler.execute(_works(experiments, tabulators, writer)):
         if isinstance(event, Done):
-            writer.add(event.key, event.result, event.ran_on)
+            is_piece = len(event.ids) < shard_sizes[event.key]
+            writer.add(event.key, event.result._replace(is_piece=is_piece), event.ran_on)
             takeover.note(event.key, event.result)
             meter.advance(event.key, len(event.ids))
         elif isinstance(event, Failed):
@@ -94,7 +96,7 @@ def _commit_as_they_come(
             writer.add(event.key, result, None)
             takeover.note(event.key, result)
             meter.advance(event.key, 1)
-        elif isinstance(event, Waiting):
+        elif isinstance(event, Notice):
             meter.say(event.message)
         if writer.due:
             writer.flush()

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fpray.cluster.events import Done, Progress, Waiting
+from fpray.cluster.events import Done, Notice, Progress
 from fpray.cluster.start import connected
 from fpray.core.errors import JobError
 from fpray.core.uris import is_uri
@@ -95,7 +95,7 @@ def _train_and_save(
         at_a_time = min(len(experiments), options.workers or len(experiments))
         cores_each = max(1, most_cores() // at_a_time)
         for event in scheduler.execute([_work(experiment, cores_each) for experiment in experiments]):
-            if isinstance(event, Waiting):
+            if isinstance(event, Notice):
                 meter.say(event.message)
             elif isinstance(event, Progress):
                 meter.reach(event.key, int(PERCENT_WHEN_TRAINED * event.share))

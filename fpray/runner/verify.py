@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
+from itertools import accumulate, chain, pairwise
 from typing import TYPE_CHECKING, NamedTuple, TypeGuard
 
 import pyarrow as pa
@@ -27,7 +28,7 @@ from fpray.runner.differences import first_difference
 from fpray.runner.options import Options
 from fpray.runner.progress import Meter
 from fpray.runner.remeasure import remeasure
-from fpray.runner.shards import cores_for, shards
+from fpray.runner.shards import cores_for
 from fpray.runner.tabulate import tabulator_for
 from fpray.store.folder import Folder
 from fpray.store.manifest import Manifest
@@ -37,6 +38,8 @@ if TYPE_CHECKING:
     from fpray.cluster.scheduler import Scheduler
 
 PARTS_KEPT_IN_MEMORY = 16
+Batches = list[list[int]]
+"""The ids of some inputs, as they are to run together."""
 RowsByInput = Mapping[int, list[Record]]
 
 
@@ -74,12 +77,14 @@ def verify(
     chosen = {experiment.id: _sample_of_committed(manifest, experiment.id, sample) for experiment in experiments}
     measurements = [experiment for experiment in experiments if _is_measurement(experiment)]
     recursions = [experiment for experiment in experiments if not _is_measurement(experiment)]
+    batches = {
+        experiment.id: _in_shards(chosen[experiment.id], experiment.plan.shard_size) for experiment in recursions
+    }
     damaged = manifest.damaged(folder)
     with connected(options.address, cores_for(experiments, options)) as embedded:
         replay = Replay(recursions, folder, manifest, options, embedded)
-        results = replay.run({experiment.id: chosen[experiment.id] for experiment in recursions})
-        if sample is not None:
-            _try_again_among_neighbours(replay, chosen, results)
+        results = replay.run(batches)
+        _try_again_among_neighbours(replay, batches, results)
         checked, failures = _tally(recursions, results, manifest)
         # Measurements are taken on the stored traces, so they mean nothing where those are wrong.
         if measurements and not failures and not damaged:
@@ -114,23 +119,28 @@ def _sample_of_committed(manifest: Manifest, experiment_id: str, sample: int | N
     return [ids[place] for place in sample_ids(len(ids), sample or len(ids), 0, "verify")]
 
 
-def _try_again_among_neighbours(
-    replay: "Replay", chosen: dict[str, list[int]], results: dict[str, dict[int, Replayed]]
-) -> None:
-    """Replay each input that failed once more, together with the inputs that it first ran with.
+def _in_shards(ids: list[int], shard_size: int) -> Batches:
+    return [ids[start : start + shard_size] for start in range(0, len(ids), shard_size)]
 
-    A sample makes other batches than the run did, and in another batch a sum can round otherwise.
+
+def _try_again_among_neighbours(
+    replay: "Replay", tried: dict[str, Batches], results: dict[str, dict[int, Replayed]]
+) -> None:
+    """Replay each input that failed once more, together with just the inputs that it first ran with.
+
+    In another batch a sum can round otherwise. A sample makes other batches than the run did, and so did the run
+    itself where a shard was too large for its GPU.
     """
     again = {}
     for key, experiment in replay.experiments.items():
-        size = experiment.plan.shard_size
-        failed_shards = sorted({trace.input_id // size for trace in results[key].values() if trace.problem})
-        all_ids = range(experiment.plan.n_inputs)
-        neighbours = [input_id for shard in failed_shards for input_id in all_ids[shard * size : (shard + 1) * size]]
-        if not set(neighbours) <= set(chosen[key]):
-            again[key] = neighbours
+        failed = [trace.input_id for trace in results[key].values() if trace.problem]
+        as_they_ran = [list(ids) for ids in replay.manifest.batches(key, failed, experiment.plan.shard_size)]
+        if untried := [ids for ids in as_they_ran if ids not in tried[key]]:
+            again[key] = untried
     for key, traces in replay.run(again).items():
-        results[key] |= {input_id: trace for input_id, trace in traces.items() if input_id in results[key]}
+        for input_id, trace in traces.items():
+            if input_id in results[key] and results[key][input_id].problem:
+                results[key][input_id] = trace
 
 
 @dataclass(frozen=True)
@@ -168,15 +178,16 @@ class Replay:
 
         return Scheduler(self.options.workers, self.embedded)
 
-    def run(self, chosen: dict[str, list[int]]) -> dict[str, dict[int, Replayed]]:
+    def run(self, batches: dict[str, Batches]) -> dict[str, dict[int, Replayed]]:
         """How the inputs with these ids fare, by experiment and by input. Stored errors are passed over."""
+        chosen = {key: list(chain.from_iterable(its_batches)) for key, its_batches in batches.items()}
         results: dict[str, dict[int, Replayed]] = {key: {} for key in chosen}
         if not chosen:
             return results
         meter = Meter(self.options.quiet)
         for key, ids in chosen.items():
             meter.add(key, self.experiments[key].name, 0, len(ids))
-        works = [self._work(key, ids) for key, ids in chosen.items()]
+        works = [self._work(key, ids, batches[key]) for key, ids in chosen.items()]
         with meter:
             for event in self.scheduler().execute(works):
                 if isinstance(event, Done):
@@ -187,14 +198,18 @@ class Replay:
                     result = tabulator_for(self.experiments[event.key]).of_failure(event.row, event.cause)
                 else:
                     continue
-                results[event.key] |= {trace.input_id: trace for trace in self._compare(event.key, ids, result.tables)}
+                for trace in self._compare(event.key, ids, result.tables):
+                    # An input that ran again after an error is in its old neighbours' batch too.
+                    if trace.input_id not in results[event.key] or not trace.problem:
+                        results[event.key][trace.input_id] = trace
                 meter.advance(event.key, len(ids))
         return results
 
-    def _work(self, key: str, ids: list[int]) -> Work:
+    def _work(self, key: str, ids: list[int], batches: Batches) -> Work:
         experiment = self.experiments[key]
         plan = experiment.plan
-        work = experiment.work(shards([range(len(ids))], plan.shard_size))
+        bounds = [0, *accumulate(map(len, batches))]
+        work = experiment.work([range(start, stop) for start, stop in pairwise(bounds)])
         program = tabulator_for(experiment).around(plan.program)
         return replace(work, program=program, reader=ChosenRows(plan.source, ids), proven=True)
 

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from filelock import FileLock, Timeout
 
@@ -21,6 +21,14 @@ LOCK_WAIT_SECONDS = 1
 """A driver waits this long for the lock, as `in_use` holds it for a moment."""
 UNFINISHED_FILE = ".unfinished"
 """Each file is written under this name, and gets its own once it is whole."""
+
+
+class Listed(NamedTuple):
+    """What a listing says of a file."""
+
+    size: int
+    modified: int
+    """In nanoseconds, by the folder's own clock."""
 
 
 class Folder(ABC):
@@ -40,8 +48,12 @@ class Folder(ABC):
         """The whole path of a file, within `system`."""
 
     @abstractmethod
+    def entries(self, within: str = "") -> dict[str, Listed]:
+        """Those of this folder or a subfolder, but for hidden ones. Empty if it doesn't exist."""
+
     def sizes(self, within: str = "") -> dict[str, int]:
-        """The bytes of each entry of this folder or a subfolder, but for hidden ones. Empty if it doesn't exist."""
+        """The bytes of each of those."""
+        return {name: entry.size for name, entry in self.entries(within).items()}
 
     @abstractmethod
     def read(self, name: str) -> bytes | None:
@@ -77,12 +89,13 @@ class LocalFolder(Folder):
     def path(self, name: str) -> str:
         return str(self.root / name)
 
-    def sizes(self, within: str = "") -> dict[str, int]:
+    def entries(self, within: str = "") -> dict[str, Listed]:
         folder = self.root / within
         if not folder.is_dir():
             return {}
         visible = [entry for entry in folder.iterdir() if not entry.name.startswith(".")]
-        return {entry.relative_to(self.root).as_posix(): entry.stat().st_size for entry in visible}
+        stats = {entry.relative_to(self.root).as_posix(): entry.stat() for entry in visible}
+        return {name: Listed(stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()}
 
     def read(self, name: str) -> bytes | None:
         try:

@@ -5,6 +5,7 @@ import json
 import math
 import re
 import zlib
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -29,6 +30,10 @@ class Part(NamedTuple):
     size: int
     crc32: int
 
+    def is_whole(self, content: bytes | None) -> bool:
+        """Is this what was written?"""
+        return content is not None and zlib.crc32(content) == self.crc32
+
 
 @dataclass
 class Commit:
@@ -43,6 +48,8 @@ class Commit:
     """By table."""
     seconds: float = 0
     """Since the commit before, or since the work began."""
+    pieces: list[tuple[int, int]] = field(default_factory=list)
+    """The start and the stop of each batch that was not a whole shard, such as half of one that failed."""
 
     @property
     def inputs(self) -> int:
@@ -169,6 +176,17 @@ class Manifest:
         stretches = [range(start, stop) for commit in self.of(experiment) for start, stop in commit.ranges]
         return sorted(stretches, key=lambda stretch: stretch.start)
 
+    def batches(self, experiment: str, ids: Iterable[int], shard_size: int) -> list[range]:
+        """The ids that ran together with these committed ones."""
+        found = set()
+        commits = self.of(experiment)
+        n_inputs = self.experiments[experiment].inputs
+        for input_id in ids:
+            commit = next(commit for commit in commits if _stretch_with(input_id, commit.ranges))
+            first = input_id - input_id % shard_size
+            found.add(_stretch_with(input_id, commit.pieces) or range(first, min(first + shard_size, n_inputs)))
+        return sorted(found, key=lambda batch: batch.start)
+
     def missing(self, experiment: str) -> list[range]:
         """The ids of the inputs that no commit holds, in rising stretches."""
         gaps = []
@@ -186,7 +204,26 @@ class Manifest:
     def damaged(self, folder: Folder) -> list[str]:
         """The files that are gone, or whose bytes are not those that were committed. This reads them all."""
         parts = [part for commit in self.commits for part in commit.parts.values()]
-        return [part.file for part in parts if zlib.crc32(folder.read(part.file) or b"") != part.crc32]
+        return [part.file for part in parts if not part.is_whole(folder.read(part.file))]
+
+    def visibly_damaged(self, folder: Folder) -> list[str]:
+        """As many of those as a listing leads to. Only a part that is newer than the folder's manifest is read."""
+        if not self.commits:
+            return []
+        committed_at = folder.entries()[MANIFEST].modified
+        damaged = []
+        for table in self.schemas:
+            listed = folder.entries(table)
+            for part in self.parts(table):
+                entry = listed.get(part.file)
+                is_untouched = entry is not None and entry.size == part.size and entry.modified <= committed_at
+                if not is_untouched and not part.is_whole(folder.read(part.file)):
+                    damaged.append(part.file)
+        return damaged
+
+
+def _stretch_with(input_id: int, stretches: list[tuple[int, int]]) -> range | None:
+    return next((range(start, stop) for start, stop in stretches if start <= input_id < stop), None)
 
 
 def _read_entry(written: dict[str, Any]) -> Entry:

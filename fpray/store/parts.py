@@ -7,10 +7,12 @@ from collections.abc import Iterable
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from fpray.core.errors import RunError
 from fpray.store.folder import Folder
 from fpray.store.manifest import PART_NAME, Commit, Manifest, Part
 
 ROWS_PER_GROUP = 1 << 16
+HOW_TO_MEND = "Delete it, and run the job again to make it anew."
 
 
 def part_name(commit: Commit, table: str) -> str:
@@ -29,8 +31,16 @@ def write_part(folder: Folder, file: str, rows: pa.Table) -> Part:
 
 
 def rows_in(folder: Folder, part: Part) -> pa.Table:
-    """The rows of a part that is known to be whole."""
+    """The rows that the part's file holds at present."""
     return pq.read_table(pa.BufferReader(folder.read(part.file) or b""))
+
+
+def checked_rows(folder: Folder, part: Part) -> pa.Table:
+    """The rows as they were committed. Damage must not be written into a new part, under a checksum of its own."""
+    content = folder.read(part.file)
+    if not part.is_whole(content):
+        raise RunError(f"{folder}/{part.file} is damaged. {HOW_TO_MEND}")
+    return pq.read_table(pa.BufferReader(content))
 
 
 def delete_unlisted(folder: Folder, manifest: Manifest, tables: Iterable[str]) -> None:

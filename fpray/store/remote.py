@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from fpray.core import uris
 from fpray.core.errors import RunError
-from fpray.store.folder import Folder, LocalFolder
+from fpray.store.folder import Folder, Listed, LocalFolder
 
 if TYPE_CHECKING:
     from pyarrow.fs import FileSystem
@@ -61,10 +61,12 @@ class RemoteFolder(Folder):
     def path(self, name: str) -> str:
         return f"{self.root}/{name}"
 
-    def sizes(self, within: str = "") -> dict[str, int]:
+    def entries(self, within: str = "") -> dict[str, Listed]:
         entries = self._patiently(lambda: uris.listing(f"{self}/{within}", recursive=False))
         visible = [entry for entry in entries if not entry.base_name.startswith(".")]
-        return {entry.path.removeprefix(f"{self.root}/"): entry.size or 0 for entry in visible}
+        return {
+            entry.path.removeprefix(f"{self.root}/"): Listed(entry.size or 0, entry.mtime_ns or 0) for entry in visible
+        }
 
     def read(self, name: str) -> bytes | None:
         return self._patiently(lambda: self._get(name))

@@ -13,7 +13,7 @@ from fpray.core.errors import RunError
 from fpray.core.work import Record
 from fpray.store.folder import REPORT, Folder
 from fpray.store.manifest import Commit, Entry, Manifest, Part
-from fpray.store.parts import delete_unlisted, part_name, rows_in, write_part
+from fpray.store.parts import checked_rows, delete_unlisted, part_name, rows_in, write_part
 from fpray.store.revision import Inheritance, Revised, failed_ids, ids_of, joined, ranges_without, without_inputs
 from fpray.store.schema import conform, union
 
@@ -35,6 +35,8 @@ class Result(NamedTuple):
     tables: dict[str, pa.Table]
     errors: int
     """How many of the inputs ended as an `error` row."""
+    is_piece: bool = False
+    """They are fewer than a whole shard."""
 
 
 def read_part(folder: Folder, part: Part) -> pa.Table | None:
@@ -110,7 +112,7 @@ class Writer:
             experiments[successor].ran_on = old.experiments[key].ran_on
 
         commits = [commit for commit in old.commits if commit.experiment in successors]
-        damaged = replace(old, commits=commits).damaged(self.folder)
+        damaged = replace(old, commits=commits).visibly_damaged(self.folder)
         commits = [commit for commit in commits if not _holds_any(commit, damaged)]
         if commits:
             schemas = _merged(old.schemas, schemas)
@@ -188,6 +190,7 @@ class Writer:
             time=time.time(),
             parts={},
             seconds=time.monotonic() - self.flushed_at,
+            pieces=[(result.ids.start, result.ids.stop) for result in results if result.is_piece],
         )
         for name in self.manifest.schemas:
             pieces = [result.tables[name] for result in results if name in result.tables]
@@ -196,7 +199,7 @@ class Writer:
         return commit
 
     def _read(self, commit: Commit, tables: Collection[str]) -> dict[str, pa.Table]:
-        return {name: rows_in(self.folder, part) for name, part in commit.parts.items() if name in tables}
+        return {name: checked_rows(self.folder, part) for name, part in commit.parts.items() if name in tables}
 
     def _remainder(self, revised: Revised) -> list[Commit]:
         """The commit with its new parts, or nothing if it has no inputs left."""

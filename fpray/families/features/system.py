@@ -93,7 +93,7 @@ class Masking(System[Mask]):
                 self.known_logits[row, mask.tobytes()] = logits
 
         # These rows may all have fewer features than the widest of the whole batch.
-        live[:, : cut.width] = keep(scores, live[:, : cut.width], cut.n_features.cpu(), self.explainer.settings)
+        live[:, : cut.width] = keep(scores, live[:, : cut.width], cut.n_features, self.explainer.settings)
         # NaN is not above zero: unchecked, it would pass for convergence to the empty mask.
         are_finite = scores.isfinite().all(1).tolist()
         failure = Failure("the explainer's scores are not finite")

@@ -21,7 +21,7 @@ from fpray.models.language.chat import Chat
 from fpray.models.language.model import LanguageModel
 
 SHARD_ON_CPU = 32
-SHARD_ON_GPU = 256
+SHARD_ON_GPU = 128
 VLLM_SHARE = 0.85
 """Of a worker's GPU memory."""
 
@@ -56,7 +56,7 @@ def _plan(job: RationalesJob, prompted: PromptedModel, workspace: Workspace) -> 
         job,
         prompted.program(partial(_start, job, embedder)),
         title="rationales",
-        shard_size=SHARD_ON_GPU if prompted.on_gpu else SHARD_ON_CPU,
+        shard_size=SHARD_ON_GPU if prompted.is_for_gpus else SHARD_ON_CPU,
         tables=[Table(RationaleTrace), Table(RationaleStep)],
         dtype=job.model.dtype,
     )
@@ -72,4 +72,4 @@ def _check_limits(settings: Rationale, context: int | None) -> None:
 def _start(job: RationalesJob, embedder: Checkpoint | None, lm: LanguageModel) -> RationaleTracer:
     chat = Chat(lm)
     embed = None if embedder is None else embedding.Embedder(embedder, SIMILARITY_SOURCE)
-    return RationaleTracer(job, chat, embed)
+    return RationaleTracer(job, chat, embed, lm.fit_batches_to)

@@ -1,6 +1,6 @@
 """From a shard of prompts to its rows of `traces` and `steps`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -26,8 +26,10 @@ class RationaleTracer:
     job: RationalesJob
     ask: Ask
     embed: Embed | None = None
+    fit_batches_to: Callable[[int], None] = lambda n_inputs: None
 
     def __call__(self, shard: Sequence[InputRow]) -> list[Row]:
+        self.fit_batches_to(len(shard))
         rows: list[Row] = []
         readable = []
         for row in shard:

@@ -16,6 +16,9 @@ Normalization = Literal["none", "constant_norm_rescale", "layer_norm"]
 
 LAYER_NORM_EPSILON = 1e-5
 """As in SAELens."""
+SPARSE_SHARE = 1 / 16
+"""With more of its latents active, as after a divergence, one product decodes faster than looking each up."""
+ALWAYS_SPARSE = 4096
 
 
 class SparseCode(NamedTuple):
@@ -136,8 +139,15 @@ class Sae:
         latents, values = self.encode(z)
         if self.switches is not None:
             values = values * self.switches[latents]
-        decoded = embedding_bag(latents, self.W_dec, per_sample_weights=values, mode="sum") + self.b_dec
+        decoded = self._sum_of_directions(latents, values) + self.b_dec
         return Pass(decoded * scale + mean, latents, values)
+
+    def _sum_of_directions(self, latents: Tensor, values: Tensor) -> Tensor:
+        n_latents = len(self.W_dec)
+        if latents.shape[1] <= max(ALWAYS_SPARSE, SPARSE_SHARE * n_latents):
+            return embedding_bag(latents, self.W_dec, per_sample_weights=values, mode="sum")
+        code = values.new_zeros(len(values), n_latents).scatter_(1, latents, values)
+        return code @ self.W_dec
 
     def encode(self, z: Tensor) -> SparseCode:
         """The code of activations that have been normalized already."""
@@ -189,9 +199,9 @@ class Foreign:
         return self
 
     def __call__(self, z: Tensor) -> Pass:
-        # Only a module can be moved, so any other object works on the CPU. Either may write to what it gets.
-        copy = z.clone() if isinstance(self.sae, nn.Module) else z.to("cpu", copy=True)
-        result = self._encode_and_decode(copy)
+        # Only a module can be moved, so any other object works where it is. Either may write to what it gets.
+        device = z.device if isinstance(self.sae, nn.Module) else _device_of(self.sae)
+        result = self._encode_and_decode(z.to(device, copy=True))
         return Pass(*(tensor.to(z.device) for tensor in result))
 
     def _encode_and_decode(self, z: Tensor) -> Pass:
@@ -227,6 +237,16 @@ class Centred:
 
     def without(self, latents: Sequence[int]) -> Self:
         return replace(self, inner=self.inner.without(latents))
+
+
+def _device_of(sae: Any) -> torch.device:
+    """The GPU that one of the object's own tensors or modules is on, and otherwise the CPU."""
+    for attribute in getattr(sae, "__dict__", {}).values():
+        tensors = attribute.parameters() if isinstance(attribute, nn.Module) else [attribute]
+        for tensor in tensors:
+            if isinstance(tensor, Tensor) and not tensor.is_cpu:
+                return tensor.device
+    return torch.device("cpu")
 
 
 def _check_numbers(latents: Sequence[int], n_latents: int) -> None:

@@ -63,7 +63,8 @@ def _patch(plan: RunPlan, earlier: Patched | None, lm: LanguageModel) -> Patched
     readings = tracer.patcher.read(prompts, tracer.position)
     z = torch.stack([reading.z for reading in readings]).float()
     patches = earlier.patches if earlier else torch.stack([z, tracer.sae(z).reconstruction, z.roll(1, 0)], dim=1)
-    logits = torch.stack(list(tracer.patcher.logits(readings, list(patches.to(z.device)))))
+    all_logits = torch.cat(list(tracer.patcher.logits(readings, list(patches.to(z.device)))))
+    logits = all_logits.unflatten(0, patches.shape[:2])
     return Patched(prompts, patches.cpu(), z.cpu(), logits.cpu().double().log_softmax(2))
 
 

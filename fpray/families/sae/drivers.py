@@ -1,82 +1,76 @@
 """The latents that drive a divergence: their parts in the eigenvector that it follows, and what they promote."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from fpray.families.sae import theory
+from fpray.families.sae.active_sets import VACANT
 from fpray.families.sae.autoencoder import Sae
-from fpray.families.sae.escape import escapes
+from fpray.families.sae.escape import Escapes
+from fpray.families.sae.modes import leading_modes
 from fpray.families.sae.rows import DriverRow
-from fpray.families.sae.system import Activation
 from fpray.models.language.patching import Patching, Reading
 
 MOST_DRIVERS = 20
-REMEMBERED_MODES = 1024
-"""Many traces escape on the same latents."""
 PROMOTED_TOKENS = 5
-LOOKED_UP_TOGETHER = 8
 DOMINANCE = 100
 """A latent's direction is patched in at this many times an activation's norm, so that nothing else counts."""
 
 
-class Drivers:
-    """Writes the rows of one SAE's diverged traces. `reading` is any ordinary token's."""
+def drivers(sae: Sae, escapes: Escapes, input_ids: Sequence[int]) -> list[DriverRow]:
+    """The rows for these escapes, as yet without `promoted_tokens`. `input_ids` are those of the whole recursion."""
+    if not escapes.rows:
+        return []
+    sets = escapes.sets
+    modes = leading_modes(sae, sets)
+    ranked = modes.parts.where(sets.is_active, -torch.inf).sort(descending=True, stable=True)
+    slots = ranked.indices[:, :MOST_DRIVERS]
+    latents = sets.latents.gather(1, slots).tolist()
+    parts = modes.parts.gather(1, slots).tolist()
+    entry_steps = sets.since.gather(1, slots).tolist()
+    growth = modes.growth.tolist()
 
-    def __init__(self, sae: Sae, patcher: Patching, reading: Reading) -> None:
-        self.sae = sae
-        self.patcher = patcher
-        self.reading = reading
-        self.mode_of = lru_cache(maxsize=REMEMBERED_MODES)(self._mode_of)
-        self.promoted: dict[int, list[list[str] | None]] = {}
-
-    def of(self, paths: Mapping[int, Sequence[Activation]]) -> Iterator[DriverRow]:
-        """The rows for these diverged paths, which are given by their inputs' ids."""
-        if not paths:
-            return
-        for input_id, escape in zip(paths, escapes(self.sae, list(paths.values())), strict=True):
-            mode = None if escape is None else self.mode_of(escape.latents.tobytes())
-            if escape is None or mode is None or not mode.leads_to(escape.direction):
-                continue
-            for place in np.argsort(-mode.parts, kind="stable")[:MOST_DRIVERS]:
-                latent = int(escape.latents[place])
-                yield DriverRow(
-                    input_id=input_id,
-                    latent=latent,
-                    part=mode.parts[place],
-                    entry_step=int(escape.entry_steps[place]),
-                    growth=mode.growth,
-                    promoted_tokens=self._promoted_by(latent),
+    rows = []
+    for place, is_followed in enumerate(modes.lead_to(escapes.directions).tolist()):
+        input_id = input_ids[escapes.rows[place]]
+        for latent, part, entry_step in zip(latents[place], parts[place], entry_steps[place], strict=True):
+            if is_followed and latent != VACANT:
+                rows.append(
+                    DriverRow(input_id=input_id, latent=latent, part=part, entry_step=entry_step, growth=growth[place])
                 )
+    return rows
 
-    def _mode_of(self, latents: bytes) -> theory.Mode | None:
-        return theory.leading_mode(theory.AffineMap.of(self.sae, np.frombuffer(latents, np.int64).copy()))
 
-    def _promoted_by(self, latent: int) -> list[str] | None:
-        """Latents are looked up in fixed groups, so that no rounding depends on which others a worker has met."""
-        group, place = divmod(latent, LOOKED_UP_TOGETHER)
-        if group not in self.promoted:
-            first = group * LOOKED_UP_TOGETHER
-            self.promoted[group] = self._look_up(self.sae.W_dec[first : first + LOOKED_UP_TOGETHER])
-        return self.promoted[group][place]
+def add_promoted_tokens(rows: Sequence[DriverRow], sae: Sae, patcher: Patching, reading: Reading) -> None:
+    """Look these rows' latents up, at any ordinary token's `reading`.
 
-    def _look_up(self, directions: Tensor) -> list[list[str] | None]:
-        """The tokens that the model favours most under each direction, as against under its opposite.
+    Nothing is kept for the next shard, whose rounding would then depend on which shards the worker has had.
+    """
+    latents = sorted({row.latent for row in rows})
+    at_once = patcher.lm.logits_per_batch // 2
+    promoted: dict[int, list[str] | None] = {}
+    for start in range(0, len(latents), at_once):
+        some = latents[start : start + at_once]
+        promoted.update(zip(some, _promoted_by(sae.W_dec[some], patcher, reading), strict=True))
+    for row in rows:
+        row.promoted_tokens = promoted[row.latent]
 
-        In the residual stream that is the logit lens. It also holds where a direction has to pass a projection.
-        """
-        states = DOMINANCE * self.reading.z.float().norm() * normalize(directions)
-        (logits,) = self.patcher.logits([self.reading], [torch.cat([states, -states])])
-        under_each, under_its_opposite = logits.chunk(2)
-        gains = under_each - under_its_opposite
 
-        best = gains.topk(PROMOTED_TOKENS).indices.tolist()
-        are_finite = gains.isfinite().all(1).tolist()
-        return [
-            [self.patcher.lm.legible(token) for token in tokens] if is_finite else None
-            for tokens, is_finite in zip(best, are_finite, strict=True)
-        ]
+def _promoted_by(directions: Tensor, patcher: Patching, reading: Reading) -> list[list[str] | None]:
+    """The tokens that the model favours most under each direction, as against under its opposite.
+
+    In the residual stream that is the logit lens. It also holds where a direction has to pass a projection.
+    """
+    states = DOMINANCE * reading.z.float().norm() * normalize(directions)
+    (logits,) = patcher.logits([reading], [torch.cat([states, -states])])
+    under_each, under_its_opposite = logits.chunk(2)
+    gains = under_each - under_its_opposite
+
+    best = gains.topk(PROMOTED_TOKENS).indices.tolist()
+    are_finite = gains.sum(1).isfinite().tolist()
+    return [
+        [patcher.lm.legible(token) for token in tokens] if is_finite else None
+        for tokens, is_finite in zip(best, are_finite, strict=True)
+    ]

@@ -22,10 +22,11 @@ from fpray.models.language.vllm_patching import block_number
 from fpray.recursion.properties import steps_table
 
 SHARD_ON_CPU = 64
-SHARD_ON_GPU = 512
-"""There the SAE's loop needs some 270 live rows to be bound by compute."""
+SHARDS_ON_GPU = (16, 32, 64, 128, 256, 512)
+STATES_PER_SHARD = 65_536
+"""On a GPU, a shard is the largest whose traces can't have more. That bounds its memory and its tables."""
 TOKENS_PER_SHARD = 128
-"""The fewest of a corpus. Each shard reads its texts from their starts."""
+"""On a CPU, for a corpus. Each shard reads its texts from their starts."""
 VLLM_SHARE = 0.7
 """Of a worker's GPU memory. The rest is for the SAE and the logits."""
 
@@ -67,10 +68,11 @@ def _plan(job: SaeJob, prompted: PromptedModel, sae: LocatedSae, workspace: Work
     properties = planner.fetch_properties(job.properties)
 
     encoder = TextEncoder(prompted.unloaded(), job.explainer)
-    shard_size = SHARD_ON_GPU if prompted.on_gpu else SHARD_ON_CPU
+    shard_size = shard_on_gpu(job.max_steps) if prompted.is_for_gpus else SHARD_ON_CPU
     if job.explainer.position == "all":
         _cut_into_tokens(planner, encoder, prompted.files_digest)
-        shard_size = max(shard_size, TOKENS_PER_SHARD)
+        if not prompted.is_for_gpus:
+            shard_size = TOKENS_PER_SHARD
     else:
         planner.digests |= _digests_of_prompts(planner, encoder)
     controlled_ids = planner.controlled_ids() if job.controls else frozenset()
@@ -86,6 +88,12 @@ def _plan(job: SaeJob, prompted: PromptedModel, sae: LocatedSae, workspace: Work
         tables=[Table(SaeTrace), steps_table(SaeStep, properties), Table(DriverRow), Table(SinkRow)],
         dtype=job.model.dtype,
     )
+
+
+def shard_on_gpu(max_steps: int) -> int:
+    """How many inputs a shard has."""
+    fitting = [size for size in SHARDS_ON_GPU if size * max_steps <= STATES_PER_SHARD]
+    return max(fitting, default=SHARDS_ON_GPU[0])
 
 
 def _cut_into_tokens(planner: Planner, encoder: TextEncoder, files_digest: str) -> None:

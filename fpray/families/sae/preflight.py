@@ -29,8 +29,7 @@ def probe_activations(patcher: Patching, sinks: Sinks) -> Tensor:
     activations = []
     for tokens in sinks.probes:
         z = patcher.outputs([tokens])[0].float()
-        are_sinks = torch.tensor(sinks.among(tokens, range(len(tokens)), z), device=z.device)
-        activations.append(z[~are_sinks])
+        activations.append(z[~sinks.of_text(tokens, z)])
     return torch.cat(activations)
 
 

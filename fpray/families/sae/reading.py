@@ -40,8 +40,9 @@ def read_prompts(
     usable = [row for row in shard if row.id not in starts]
     prompts = [tokens for tokens in encoded.values() if not isinstance(tokens, Failure)]
 
-    for row, reading in zip(usable, patcher.read(prompts, position), strict=True):
-        (is_sink,) = sinks.among(reading.tokens, [position % len(reading.tokens)], reading.z[None])
+    readings = patcher.read(prompts, position)
+    passages = [Passage(tokens, [position % len(tokens)]) for tokens in prompts]
+    for row, reading, is_sink in zip(usable, readings, _are_sinks(passages, readings, sinks), strict=True):
         answer = row.columns["answer"]
         is_token = bool(lm.tokens_for(answer)) if answer else None
         starts[row.id] = ReadInput(row.id, row.input, reading, is_sink, lm.first_tokens_for(answer), is_token)
@@ -55,15 +56,18 @@ def read_tokens(shard: Sequence[InputRow], patcher: Patching, sinks: Sinks) -> d
     groups = [list(rows) for _, rows in groupby(usable, key=_window_of)]
     passages = [Passage(rows[0].input.tokens, [row.input.position for row in rows]) for rows in groups]
 
-    all_readings = iter(patcher.read_along(passages))
-    for rows, passage in zip(groups, passages, strict=True):
-        readings = [next(all_readings) for _ in rows]
-        are_sinks = sinks.among(passage.tokens, passage.positions, torch.stack([reading.z for reading in readings]))
-        for row, reading, is_sink in zip(rows, readings, are_sinks, strict=True):
-            prompt = str(patcher.lm.tokenizer.decode(reading.tokens[-TOKENS_SHOWN:]))
-            answer_tokens = [] if row.input.following is None else [row.input.following]
-            starts[row.id] = ReadInput(row.id, prompt, reading, is_sink, answer_tokens, True if answer_tokens else None)
+    readings = patcher.read_along(passages)
+    for row, reading, is_sink in zip(usable, readings, _are_sinks(passages, readings, sinks), strict=True):
+        prompt = str(patcher.lm.tokenizer.decode(reading.tokens[-TOKENS_SHOWN:]))
+        answer_tokens = [] if row.input.following is None else [row.input.following]
+        starts[row.id] = ReadInput(row.id, prompt, reading, is_sink, answer_tokens, True if answer_tokens else None)
     return starts
+
+
+def _are_sinks(passages: Sequence[Passage], readings: Sequence[Reading], sinks: Sinks) -> list[bool]:
+    if not readings:
+        return []
+    return sinks.among(passages, torch.stack([reading.z for reading in readings]))
 
 
 def _window_of(row: InputRow) -> tuple[int, int]:

@@ -3,7 +3,12 @@
 from dataclasses import dataclass
 
 from fpray.core.rows import Integers, Numbers, Row, everywhere
+from fpray.core.work import Record
 from fpray.recursion.rows import StepRow, TraceRow
+
+MOST_SOLVED = 512
+"""The map on a set of more latents is not written out, as that would take minutes a shard. So it has no closed form."""
+CLOSED_FORM = ("closed_form_norm", "closed_form_distance", "closed_form_keeps_set", "contraction_radius")
 
 
 @dataclass(kw_only=True)
@@ -37,7 +42,8 @@ class SaeTrace(TraceRow):
     """The affine map's growth for each step in the long run, *if* the active set stays. Below 1 it is no proof of
     convergence, as the set may change."""
     closed_form_norm: float | None = None
-    """The norm of the affine map's fixed point. It is NULL when the radius is within 1e-5 of 1."""
+    """The norm of the affine map's fixed point. It is NULL when the radius is within 1e-5 of 1, and on a set of more
+    than 512 latents."""
     closed_form_distance: float | None = None
     """How far the last state is from that point."""
     closed_form_keeps_set: bool | None = None
@@ -54,6 +60,12 @@ class SaeTrace(TraceRow):
     """The last state, or a cycle's centre, projected to 128 dimensions for `attractors`."""
     text_row: int | None = everywhere(default=None)
     """In a corpus, the position of the token's text in its source."""
+
+    @classmethod
+    def left_out_of(cls, cells: Record) -> tuple[str, ...]:
+        if (cells["final_size"] or 0) <= MOST_SOLVED:
+            return ()
+        return tuple(column for column in ("spectral_radius", *CLOSED_FORM) if cells[column] is None)
 
 
 @dataclass(kw_only=True)
@@ -74,7 +86,8 @@ class SaeStep(StepRow):
     kl: float | None = everywhere(default=None)
     """KL(unpatched ‖ this step), in nats."""
     latents: Integers | None = everywhere(default=None)
-    """The active latents of the code that decoded to this state. Step 0 has none."""
+    """The active latents of the code that decoded to this state. Step 0 has none. It is NULL where they are more
+    than `explainer.stored_latents`."""
     relative_change: float | None = None
     """The distance from the state before, over that state's norm."""
     latent_values: Numbers | None = None
@@ -89,6 +102,11 @@ class SaeStep(StepRow):
     """KL(final step ‖ this step), in nats."""
     answer_rank: int | None = None
     """Where the data's answer stands among the tokens, from 1 for the likeliest."""
+
+    @classmethod
+    def left_out_of(cls, cells: Record) -> tuple[str, ...]:
+        has_too_many = cells["size"] is not None and cells["latents"] is None
+        return ("latents", "latent_values") if has_too_many else ()
 
 
 @dataclass(kw_only=True)
@@ -110,7 +128,7 @@ class DriverRow(Row):
     """The step from which it stays active. That can lie beyond `n_steps`."""
     growth: float
     """That eigenvector's eigenvalue: the factor by which the norm grows at each step in the end."""
-    promoted_tokens: list[str] | None
+    promoted_tokens: list[str] | None = None
     """The five that its direction favours most."""
 
 

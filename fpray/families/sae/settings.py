@@ -69,6 +69,8 @@ class Autoencoding(Settings):
     """Bring every step back to the first norm. That is a different map, and is named `sae-rescaled`."""
     ablate: tuple[int, ...] = setting((), identity="if changed")
     """The latents that are set to zero at every step."""
+    stored_latents: int | Literal["all"] = setting(512, identity="if changed")
+    """A step that has more active latents than this stores only their number."""
     allow_other_model: bool = setting(False, identity=False)
     """Run an SAE that was made for a model of another name."""
     min_explained_variance: float | Literal["any"] = setting(0.2, identity=False)
@@ -77,6 +79,8 @@ class Autoencoding(Settings):
     def __post_init__(self) -> None:
         if min(self.ablate, default=0) < 0:
             raise ValueError("`ablate` lists latents by their numbers, from 0")
+        if self.stored_latents != "all" and self.stored_latents < 0:
+            raise ValueError("`stored_latents` is a number of latents, or `all`")
 
     def idle_keys(self) -> dict[str, str]:
         is_release = self.source is not None and self.source.startswith(RELEASE_PREFIX)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fpray.models.language import backends
 from fpray.models.language.anatomy import blocks_of
-from fpray.models.language.patching import Patching
+from fpray.models.language.patching import LAST_TOKEN, Passage, Patching
 
 SINK_NORM = 3
 """In medians. In pythia-70m's residual stream, ordinary tokens stay below 1.5, and sinks reach 30."""
@@ -26,25 +26,41 @@ class Sinks:
         self.probes = probes
         self.bound = _bound(patcher, probes)
 
-    def among(self, tokens: list[int], positions: Sequence[int], z: Tensor) -> list[bool]:
-        """Whether each of these positions of a text is one. `z` has their activations."""
+    def among(self, passages: Sequence[Passage], z: Tensor) -> list[bool]:
+        """Whether each position of each passage is one, in their order. `z` has their activations."""
         bos = self.lm.tokenizer.bos_token_id
-        are_sinks = [position == 0 or tokens[position] == bos for position in positions]
         are_large = (_norms(z) > self.bound).tolist()
-        suspects = [place for place, is_large in enumerate(are_large) if is_large and not are_sinks[place]]
+        are_sinks: list[bool] = []
+        suspects = []
+        suspect_passages = []
+        for tokens, positions in passages:
+            suspect_positions = []
+            for position in positions:
+                place = len(are_sinks)
+                are_sinks.append(position == 0 or tokens[position] == bos)
+                if are_large[place] and not are_sinks[place]:
+                    suspects.append(place)
+                    suspect_positions.append(position)
+            if suspect_positions:
+                suspect_passages.append(Passage(tokens, suspect_positions))
+
         if suspects:
             middle, bound = self._middle
-            is_large_there = _norms(middle.outputs([tokens[: positions[suspects[-1]] + 1]])[0]) > bound
-            for place in suspects:
-                are_sinks[place] = bool(is_large_there[positions[place]])
+            z_there = torch.stack([reading.z for reading in middle.read_along(suspect_passages)])
+            for place, is_large_there in zip(suspects, (_norms(z_there) > bound).tolist(), strict=True):
+                are_sinks[place] = is_large_there
         return are_sinks
+
+    def of_text(self, tokens: list[int], z: Tensor) -> Tensor:
+        """Whether each token of a text is one, on the device of their activations."""
+        return torch.tensor(self.among([Passage(tokens, list(range(len(tokens))))], z), device=z.device)
 
     @cached_property
     def _middle(self) -> tuple[Patching, float]:
         """The middle block's output, and the bound there."""
         blocks = blocks_of(self.lm.net)
         assert blocks is not None
-        middle = backends.patcher(self.lm, f"{blocks.name}.{(len(blocks.modules) - 1) // 2}", position=0)
+        middle = backends.patcher(self.lm, f"{blocks.name}.{(len(blocks.modules) - 1) // 2}", LAST_TOKEN)
         return middle, _bound(middle, self.probes)
 
 

@@ -1,130 +1,129 @@
-"""The recursion on activations. A repeated set of latents is not a fixed point: the vector has to stay too."""
+"""The recursion on activations. A step waits for the device a few times, however large its batch is."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import repeat
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from fpray.families.sae.autoencoder import Autoencoder
-from fpray.recursion.loop import System, Trace
+from fpray.families.sae.active_sets import VACANT, ActiveSets, compacted
+from fpray.families.sae.autoencoder import Autoencoder, SparseCode
+from fpray.families.sae.returns import Trail, marking_directions, note_returns
+from fpray.families.sae.states import Activation, History
+from fpray.recursion.loop import System, Trace, recurse
 
-STEP_TOLERANCE = 1e-5
-"""The largest relative step that counts as none. float32's floor is 4e-8, and 1e-2 lets diverging runs pass."""
-CYCLE_TOLERANCE = 1e-3
-"""A cycle closes to within this share of its smallest step. A damped oscillation doesn't."""
 DIVERGED_GROWTH = 1000
 """A path has diverged once its norm is more than so many times its first."""
-EARLIEST_REPEAT = 2
-"""The first state has no latents, so step 1 can't repeat any."""
 
 
-class Activation(NamedTuple):
-    """A state of the recursion: the model's own activation, or a reconstruction of the state before."""
-
-    z: NDArray[np.float32]
-    norm: float
-    moved: float = math.nan
-    """Its distance from the state before."""
-    latents: NDArray[np.int64] | None = None
-    """The active ones of the code that decoded to `z`, in rising order. The first state has none."""
-    values: NDArray[np.float32] | None = None
-    """The value of each of those latents."""
-    repeats: bool = False
-    """Are its latents those of the state before?"""
-
-
-def first_activation(z: NDArray[np.float32]) -> Activation:
-    """The state that a trace starts from."""
-    return Activation(z, _norm(z))
-
-
-@dataclass(frozen=True)
 class Reconstructing(System[Activation]):
-    """Each step passes an activation through the SAE."""
+    """Each step passes an activation through the SAE. It serves one recursion, from the rows of `z`.
 
-    sae: Autoencoder
-    device: torch.device
-    norms: Sequence[float] | None = None
-    """What to rescale each row to, if at all."""
+    With `rescale`, each state is brought back to its first norm. A state keeps its latents if it has at most `stored`.
+    """
+
+    def __init__(self, sae: Autoencoder, z: Tensor, *, rescale: bool = False, stored: float = 0) -> None:
+        self.sae = sae
+        self.rescale = rescale
+        self.stored = stored
+        self.device = z.device
+        self.history = History(z)
+        self.directions = marking_directions(z.shape[1], z.device)
+        self.first_norms = z.double().norm(dim=1)
+
+        no_latents = torch.full((len(z), 1), VACANT, device=z.device)
+        self.first_sets = ActiveSets.of(no_latents.clone())
+        """The latents of each row's step 1."""
+        self.last_sets = ActiveSets.of(no_latents.clone())
+        """Those of the last finite state of each row's path."""
+
+        marks = (z.double() @ self.directions).tolist()
+        self.starts = [Activation(0, row, norm, marks[row]) for row, norm in enumerate(self.first_norms.tolist())]
+        self.trails = [Trail(start) for start in self.starts]
+
+    def run(self, max_steps: int) -> list[Trace[Activation]]:
+        """The trace of each row."""
+        return recurse(self, self.starts, max_steps)
 
     @torch.no_grad()
     def step(self, rows: Sequence[int], states: Sequence[Activation]) -> list[Activation]:
-        stacked = np.stack([state.z for state in states])
-        z = torch.from_numpy(stacked).to(self.device)
+        step = states[0].step + 1
+        running = self._on_device(rows)
+        z = self.history.at(states)
         reconstruction, latents, values = self.sae(z)
-        if self.norms is not None:
-            wanted_norms = z.new_tensor([self.norms[row] for row in rows])
-            reconstruction = rescaled(reconstruction, wanted_norms)
+        if self.rescale:
+            reconstruction = rescaled(reconstruction, self.first_norms[running].float())
+        code = compacted(latents, values)
+        previous_sets = self.last_sets[running]
+        sets = previous_sets.followed_by(code.latents, step)
+        if step == 1:
+            self.first_sets = sets
 
-        precise = reconstruction.double()
-        norms = precise.norm(dim=1).tolist()
-        moves = (precise - z).norm(dim=1).tolist()
-        vectors = reconstruction.cpu().numpy()
-        slot_latents = latents.cpu().numpy()
-        slot_values = values.cpu().numpy()
+        following = self._measure(step, z, reconstruction, sets, previous_sets, self.first_sets[running])
+        self._store_latents(following, code)
+        for before, new in zip(states, following, strict=True):
+            _carry_on(before, new)
+        within_bound = [
+            (self.trails[row], new) for row, new in zip(rows, following, strict=True) if not new.has_diverged
+        ]
+        note_returns(within_bound, self.history)
 
-        following = []
-        for i, before in enumerate(states):
-            is_active = slot_values[i] != 0
-            active_latents = slot_latents[i][is_active]
-            active_values = slot_values[i][is_active]
-            repeats = math.isfinite(norms[i]) and _same_latents(before.latents, active_latents)
-            following.append(Activation(vectors[i], norms[i], moves[i], active_latents, active_values, repeats))
+        staying = [place for place, new in enumerate(following) if math.isfinite(new.norm) and new.period is None]
+        staying_places = self._on_device(staying)
+        self.last_sets[running[staying_places]] = sets[staying_places]
         return following
 
-    def returned(self, path: Sequence[Activation], earlier: int) -> bool:
-        new = path[-1]
-        old = path[earlier]
-        # Relative to the first norm too, or a decay to zero would never end.
-        tolerance = STEP_TOLERANCE * max(new.norm, path[0].norm)
-        if abs(new.norm - old.norm) > tolerance:
-            return False
-        if earlier > 0 and not _same_latents(old.latents, new.latents):  # The first state has none to compare.
-            return False
-
-        is_step_before = earlier == len(path) - 2
-        if is_step_before:
-            return new.moved <= tolerance
-        smallest_step = min(state.moved for state in path[earlier + 1 :])
-        return _norm(new.z - old.z) <= min(tolerance, CYCLE_TOLERANCE * smallest_step)
+    def period(self, path: Sequence[Activation]) -> int | None:
+        return path[-1].period
 
     def empty(self, state: Activation) -> bool:
-        return state.latents is not None and len(state.latents) == 0
+        return state.step > 0 and state.size == 0
 
     def diverged(self, path: Sequence[Activation]) -> bool:
-        norm = path[-1].norm
-        first_norm = path[0].norm if path[0].norm != 0 else path[1].norm
-        is_bounded = math.isfinite(norm) and norm <= DIVERGED_GROWTH * first_norm
-        return not is_bounded
+        return path[-1].has_diverged
 
     def follow(self, path: Sequence[Activation]) -> bool:
         """A diverged path goes on to where the paper stops, for its Table 2."""
-        return math.isfinite(path[-1].norm) and not any(state.repeats for state in path)
+        return math.isfinite(path[-1].norm) and not path[-1].has_repeated
+
+    def _measure(
+        self, step: int, z: Tensor, new: Tensor, sets: ActiveSets, previous_sets: ActiveSets, first_sets: ActiveSets
+    ) -> list[Activation]:
+        """The states that have the `new` vectors, which came from `z`."""
+        precise = new.double()
+        norms, moves = torch.stack([precise.norm(dim=1), (precise - z).norm(dim=1)]).tolist()
+        marks = (precise @ self.directions).tolist()
+        counts = [sets.sizes(), previous_sets.shared_with(sets), first_sets.shared_with(sets), sets.fingerprints()]
+        places = self.history.append(new)
+        # The columns are in the order of the fields.
+        return list(map(Activation, repeat(step), places, norms, marks, moves, *torch.stack(counts).tolist()))
+
+    def _store_latents(self, states: Sequence[Activation], code: SparseCode) -> None:
+        sizes = [state.size for state in states if state.size <= self.stored]
+        if not sizes:
+            return
+        latents = code.latents[:, : max(sizes)].contiguous().cpu().numpy()
+        values = code.values[:, : max(sizes)].double().cpu().numpy()
+        for row, state in enumerate(states):
+            if state.size <= self.stored:
+                state.latents = latents[row, : state.size]
+                state.values = values[row, : state.size]
+
+    def _on_device(self, numbers: Sequence[int]) -> Tensor:
+        return torch.tensor(numbers, dtype=torch.long, device=self.device)
 
 
-def finite_part(path: Sequence[Activation]) -> Sequence[Activation]:
-    """The path without a last state that has overflowed. Its first state always stays."""
-    return [state for state in path if math.isfinite(state.norm)] or path[:1]
+def _carry_on(before: Activation, new: Activation) -> None:
+    """Give a new state what follows from its path."""
+    is_finite = math.isfinite(new.norm)
+    new.repeats = is_finite and before.step > 0 and new.size == before.size == new.shared_with_previous
+    new.has_repeated = before.has_repeated or new.repeats
 
-
-def support_repeat_step(trace: Trace[Activation]) -> int | None:
-    """The paper's stopping step: the first whose latents are those of the step before."""
-    states = trace.path if trace.closing is None else [*trace.path, trace.closing]
-    for step, state in enumerate(states):
-        if state.repeats:
-            return step
-    if trace.period == 1:  # The input came back at once, and the next step would have had the same latents.
-        return EARLIEST_REPEAT
-    return None
-
-
-def _norm(vector: NDArray[np.float32]) -> float:
-    return float(np.linalg.norm(vector.astype(np.float64)))
+    # A path from zero is measured by its step 1.
+    new.bound = before.bound if before.step > 0 else DIVERGED_GROWTH * (before.norm or new.norm)
+    is_bounded = is_finite and new.norm <= new.bound
+    new.has_diverged = before.has_diverged or not is_bounded
 
 
 def rescaled(vectors: Tensor, wanted_norms: Tensor) -> Tensor:
@@ -132,7 +131,3 @@ def rescaled(vectors: Tensor, wanted_norms: Tensor) -> Tensor:
     norms = vectors.double().norm(dim=1)
     factors = wanted_norms / norms.where(norms > 0, 1)
     return (vectors * factors[:, None]).float()
-
-
-def _same_latents(latents: NDArray[np.int64] | None, others: NDArray[np.int64] | None) -> bool:
-    return latents is not None and others is not None and latents.tobytes() == others.tobytes()

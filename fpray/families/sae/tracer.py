@@ -1,37 +1,35 @@
 """From a shard of inputs to its rows of `traces`, `steps`, `drivers`, `sinks` and `controls`."""
 
+import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from fpray.core.rows import Row
-from fpray.core.seeds import input_seed
 from fpray.core.work import Failure, InputRow
 from fpray.families.sae.autoencoder import Autoencoder
 from fpray.families.sae.causes import Causes
 from fpray.families.sae.encoding import TextEncoder
+from fpray.families.sae.geometry import final_sketches, noise_like, sketching_matrix
 from fpray.families.sae.preflight import check_reconstruction, probe_activations, probe_prompts
 from fpray.families.sae.reading import ReadInput, read_prompts, read_tokens
 from fpray.families.sae.rows import SaeStep, SaeTrace, SinkRow
 from fpray.families.sae.scoring import PromptPath, score
 from fpray.families.sae.settings import SaeJob
 from fpray.families.sae.sinks import Sinks
-from fpray.families.sae.system import Activation, Reconstructing, finite_part, first_activation, support_repeat_step
+from fpray.families.sae.states import Activation, support_repeat_step
+from fpray.families.sae.system import Reconstructing
 from fpray.inputs.cells import storable
 from fpray.models.language import backends
 from fpray.models.language.model import LanguageModel
 from fpray.models.language.patching import LAST_TOKEN
 from fpray.recursion.classes import NOT_FINITE
-from fpray.recursion.judging import judge, set_overlap
-from fpray.recursion.loop import Outcome, Trace, recurse
+from fpray.recursion.judging import jaccard, judge
+from fpray.recursion.loop import Outcome, Trace
 from fpray.recursion.properties import Property, apply_properties
 from fpray.recursion.rows import ControlRow
-
-SKETCH_WIDTH = 128
 
 
 class SaeTracer:
@@ -60,10 +58,11 @@ class SaeTracer:
         sae = sae.to(lm.device)
         check_reconstruction(sae, activations, settings)
         self.sae = sae.without(settings.ablate) if settings.ablate else sae
-        self.projection = _projection(activations.shape[1])
+        self.sketching_matrix = sketching_matrix(activations.shape[1], lm.device)
         self.causes = Causes(self.sae, self.patcher, activations, self.sinks.probes[0], settings.rescale)
 
     def __call__(self, shard: Sequence[InputRow]) -> list[Row]:
+        self.lm.fit_batches_to(len(shard))
         is_corpus = self.job.explainer.position == "all"
         if is_corpus:
             starts = read_tokens(shard, self.patcher, self.sinks)
@@ -88,39 +87,45 @@ class SaeTracer:
         return rows
 
     def _trace(self, starts: Sequence[ReadInput]) -> Iterator[Row]:
-        vectors = torch.stack([start.reading.z for start in starts]).float().cpu().numpy()
-        first_states = [first_activation(z) for z in vectors]
-        norms = [state.norm for state in first_states] if self.job.explainer.rescale else None
-        traces = recurse(Reconstructing(self.sae, self.lm.device, norms), first_states, self.job.max_steps)
+        settings = self.job.explainer
+        z = torch.stack([start.reading.z for start in starts]).float()
+        stored = math.inf if settings.stored_latents == "all" else settings.stored_latents
+        system = Reconstructing(self.sae, z, rescale=settings.rescale, stored=stored)
+        traces = system.run(self.job.max_steps)
         paths = [
-            PromptPath(start.input_id, start.reading, np.stack([state.z for state in trace.path]), start.answer_tokens)
+            PromptPath(start.input_id, start.reading, [state.place for state in trace.path], start.answer_tokens)
             for start, trace in zip(starts, traces, strict=True)
         ]
+        all_steps = score(self.patcher, paths, system.history.vectors)
+        sketches = final_sketches(traces, system.history, self.sketching_matrix)
+        reasons = self.causes.reasons(system, traces)
 
-        controlled = []
-        sound_traces = {}
-        for i, steps in enumerate(score(self.patcher, paths)):
-            start = starts[i]
+        sound = []
+        for row, (start, trace, steps) in enumerate(zip(starts, traces, all_steps, strict=True)):
             if steps[0].prediction is None:
                 yield _failed(start.input_id, start.prompt, NOT_FINITE)
                 continue
-            _describe_states(traces[i].path, steps)
-            judged = self._with_geometry(self._judge(start, traces[i], steps), traces[i], paths[i])
-            judged.answer_is_token = start.answer_is_token
-            yield replace(judged, **vars(self.causes.reasons(traces[i])))
+            sound.append(row)
+            _describe_states(trace.path, steps)
+            judged = self._judge(start, trace, steps)
+            _describe_trace(trace, judged)
+            yield replace(
+                judged, answer_is_token=start.answer_is_token, final_sketch=sketches[row], **vars(reasons[row])
+            )
             yield from steps
-            sound_traces[start.input_id] = traces[i]
-            if start.input_id in self.controlled_ids:
-                controlled.append(i)
+        yield from self.causes.driver_rows(system, traces, sound, [start.input_id for start in starts])
 
-        yield from self.causes.driver_rows(sound_traces)
+        controlled = [row for row in sound if starts[row].input_id in self.controlled_ids]
+        if controlled:
+            noisy_paths, noise = noise_like([paths[row] for row in controlled], system.history.vectors, self.job.seed)
+            for row, steps in zip(controlled, score(self.patcher, noisy_paths, noise), strict=True):
+                yield self._noise_control(starts[row], traces[row], steps)
 
-        noisy_paths = [self._noise_like(paths[i]) for i in controlled]
-        for i, steps in zip(controlled, score(self.patcher, noisy_paths), strict=True):
-            # Noise is no map, so it has no outcome of its own to certify.
-            judged = self._judge(starts[i], traces[i], steps)
-            unsettled = replace(judged, outcome=None, period=None, certified=None, diverged_step=None)
-            yield ControlRow(input_id=starts[i].input_id, control="noise", trace=unsettled)
+    def _noise_control(self, start: ReadInput, trace: Trace[Activation], steps: Sequence[SaeStep]) -> ControlRow:
+        """Noise is no map, so it has no outcome of its own to certify."""
+        judged = self._judge(start, trace, steps)
+        unsettled = replace(judged, outcome=None, period=None, certified=None, diverged_step=None)
+        return ControlRow(input_id=start.input_id, control="noise", trace=unsettled)
 
     def _judge(self, start: ReadInput, trace: Trace[Activation], steps: Sequence[SaeStep]) -> SaeTrace:
         """Test the properties, and say what the model's predictions did along the way."""
@@ -135,31 +140,6 @@ class SaeTracer:
         judged.first_kl = steps[min(1, trace.n_steps)].kl
         return judged
 
-    def _with_geometry(self, judged: SaeTrace, trace: Trace[Activation], path: PromptPath) -> SaeTrace:
-        """The row with what can be said of the vectors themselves."""
-        last_finite = finite_part(trace.path)[-1]
-        ending = path.vectors[-trace.period :].mean(0, dtype=np.float64) if trace.period else last_finite.z
-        # An activation that comes back at once has its only code in the application that closed the trace.
-        coded = trace.path[1:] if trace.n_steps else [trace.closing]
-
-        judged.size = _n_active(coded[0])
-        judged.final_size = _n_active(coded[-1])
-        judged.support_repeat_step = support_repeat_step(trace)
-        judged.norm = trace.path[0].norm
-        judged.final_norm = trace.path[-1].norm
-        judged.first_change = _relative_change(trace.path[0], trace.path[1]) if trace.n_steps else 0.0
-        judged.final_sketch = ending @ self.projection
-        return judged
-
-    def _noise_like(self, path: PromptPath) -> PromptPath:
-        """A path that is as far from the start at each step as the SAE's, in one random direction."""
-        start = path.vectors[0]
-        direction = np.random.RandomState(input_seed(self.job.seed, path.input_id)).randn(len(start))
-        errors = np.linalg.norm(path.vectors.astype(np.float64) - start, axis=1, keepdims=True)
-        with np.errstate(over="ignore", invalid="ignore"):
-            noisy = start + errors * direction / np.linalg.norm(direction)
-            return path._replace(vectors=noisy.astype(np.float32))
-
 
 def _failed(input_id: int, prompt: str | None, cause: str) -> SaeTrace:
     failed = SaeTrace.failed(input_id, cause)
@@ -167,34 +147,32 @@ def _failed(input_id: int, prompt: str | None, cause: str) -> SaeTrace:
     return failed
 
 
-def _projection(width: int) -> NDArray[np.float64]:
-    """The same for every experiment of this width, so that their sketches can be compared."""
-    if width <= SKETCH_WIDTH:
-        return np.eye(width)
-    return np.random.RandomState(0).randn(width, SKETCH_WIDTH) / SKETCH_WIDTH**0.5
+def _describe_trace(trace: Trace[Activation], judged: SaeTrace) -> None:
+    """Give the trace's row what can be seen of the states themselves."""
+    # An activation that comes back at once has its only code in the application that closed the trace.
+    coded = trace.path[1:] if trace.n_steps else [trace.closing]
+    assert coded[0] is not None and coded[-1] is not None
+    judged.size = coded[0].size
+    judged.final_size = coded[-1].size
+    judged.support_repeat_step = support_repeat_step(trace)
+    judged.norm = trace.path[0].norm
+    judged.final_norm = trace.path[-1].norm
+    judged.first_change = _relative_change(trace.path[0], trace.path[1]) if trace.n_steps else 0.0
 
 
 def _describe_states(path: Sequence[Activation], steps: Sequence[SaeStep]) -> None:
-    """Give the steps what can be seen of the states themselves."""
+    """The same for its steps."""
     steps[0].norm = path[0].norm
-    active = [set() if state.latents is None else set(state.latents.tolist()) for state in path]
-    for k, (previous, state) in enumerate(pairwise(path), 1):
-        step = steps[k]
+    for step, (previous, state) in zip(steps[1:], pairwise(path), strict=True):
         step.norm = state.norm
         step.relative_change = _relative_change(previous, state)
         step.latents = state.latents
         step.latent_values = state.values
-        step.size = len(active[k])
-        step.jaccard_first = set_overlap(active[k], active[1])
-        if k > 1:
-            step.jaccard_previous = set_overlap(active[k], active[k - 1])
+        step.size = state.size
+        step.jaccard_first = jaccard(state.shared_with_first, state.size, path[1].size)
+        if previous.step > 0:
+            step.jaccard_previous = jaccard(state.shared_with_previous, state.size, previous.size)
 
 
 def _relative_change(previous: Activation, state: Activation) -> float | None:
     return state.moved / previous.norm if previous.norm else None
-
-
-def _n_active(state: Activation | None) -> int | None:
-    if state is None or state.latents is None:
-        return None
-    return len(state.latents)

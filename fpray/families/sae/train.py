@@ -26,7 +26,6 @@ from fpray.inputs.source import Source, survey
 from fpray.inputs.text.prompts import held_prompts, open_prompts
 from fpray.models.folder import FORMAT
 from fpray.models.language import backends
-from fpray.models.language.loading import wants_gpu
 from fpray.models.language.model import LanguageModel
 from fpray.models.language.patching import Patcher
 from fpray.models.language.sites import find_site
@@ -43,7 +42,7 @@ FIRST_GAIN = 0.3
 
 def plan_training(job: SaeTrainingJob, workspace: Workspace) -> TrainingPlan:
     """Locate the language model, and open the texts. Without any, one empty row stands in for the data."""
-    model = backends.pin(job.model, workspace.folder, wants_gpu(job.resources))
+    model = backends.pin(job.model, workspace.folder, job.resources.gpus)
     find_site(model.net, job.training.hookpoint, "training.hookpoint")
     job = replace(job, model=model.settings)
     if job.data is None:

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fpray.core.errors import JobError
+from fpray.core.uris import is_uri
 from fpray.core.work import Record
 from fpray.inputs.cells import passed_on_type, python_values
 from fpray.inputs.files.file import BUFFER_BYTES, File
@@ -72,6 +73,7 @@ class JoinedFiles(Records):
         self._metadata: list[dict[bytes, bytes]] = []
         self._orders: set[tuple[str, ...]] = set()
         self.semicolons = packed is not None and all(one.semicolons for one in packed.values())
+        self.is_in_a_store = not packed and any(is_uri(file.path) for file in files.values())
         self._faults: dict[str, str] = {}
         self._spellings = Spellings()
         self._groups: list[_RowGroup] = []

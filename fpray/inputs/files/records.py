@@ -13,6 +13,8 @@ class Records:
     """The columns whose cells are text, whatever they stand for."""
     semicolons = False
     """Semicolons separate its cells. Spreadsheets write them where the comma is the decimal sign."""
+    is_in_a_store = False
+    """Its rows are fetched from object storage as they are read."""
 
     def __init__(self, rows: Sequence[Record], types: Columns) -> None:
         self.rows = rows

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 
 from fpray.core.errors import JobError
+from fpray.core.uris import is_uri
 from fpray.core.work import Failure, InputRow
 from fpray.inputs.files.listing import Files
 from fpray.inputs.files.splits import are_splits
@@ -46,6 +47,10 @@ class ImageFiles(Source):
 
     def labels_at(self, ids: Sequence[int]) -> list[int | None]:
         return [self._label(position) for position in ids]
+
+    @property
+    def is_in_a_store(self) -> bool:
+        return is_uri(self.files[0].path)
 
     def read(self, ids: Sequence[int]) -> list[InputRow]:
         return [self._row(position) for position in ids]

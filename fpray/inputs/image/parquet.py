@@ -27,6 +27,10 @@ class ParquetImages(Source):
     def __len__(self) -> int:
         return len(self.rows)
 
+    @property
+    def is_in_a_store(self) -> bool:
+        return self.rows.is_in_a_store
+
     def read(self, ids: Sequence[int]) -> list[InputRow]:
         records = self.rows.read(ids)
         return [self._row(position, record) for position, record in zip(ids, records, strict=True)]

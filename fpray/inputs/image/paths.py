@@ -29,6 +29,10 @@ class ImagePaths(Labelled):
         self.files: dict[str, File] = {}
         """Each in the version that was first read."""
 
+    @property
+    def is_in_a_store(self) -> bool:
+        return is_uri(self.records.file_of(0).path)
+
     def input_of(self, position: int, record: Record) -> bytes | Failure:
         written = (as_plain_text(record.get(self.path_column), "path") or "").strip()
         table_folder = posixpath.dirname(self.records.file_of(position).path)

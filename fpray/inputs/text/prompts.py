@@ -31,6 +31,10 @@ class Prompts(Source):
     def __len__(self) -> int:
         return len(self.records)
 
+    @property
+    def is_in_a_store(self) -> bool:
+        return self.records.is_in_a_store
+
     def read(self, ids: Sequence[int]) -> list[InputRow]:
         records = self.records.read(ids)
         return [self._row(position, record) for position, record in zip(ids, records, strict=True)]

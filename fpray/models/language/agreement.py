@@ -7,6 +7,7 @@ from typing import TypeVar
 import torch
 
 from fpray.core.work import Record
+from fpray.models.device import default_device
 from fpray.models.language import vllm_engine
 from fpray.models.language.model import LanguageModel
 
@@ -17,9 +18,8 @@ T = TypeVar("T")
 
 def using(load: Callable[[str], LanguageModel], work: Callable[[LanguageModel], T]) -> T:
     """Load a model in this process, work with it, and give its memory back."""
-    device = "cuda" if torch.cuda.is_available() else "cpu"
     try:
-        return work(load(device))
+        return work(load(default_device()))
     finally:
         vllm_engine.shut_down()
         gc.collect()

@@ -21,6 +21,9 @@ from fpray.models.language.vllm_patching import VllmPatcher
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
 
+MOST_PARAMETERS_FOR_CPUS = 2_000_000_000
+"""A job that doesn't say, and has a larger model, is taken to be for GPUs."""
+
 
 @dataclass(frozen=True)
 class Pinned:
@@ -32,6 +35,7 @@ class Pinned:
     checkpoint: Checkpoint
     net: "PreTrainedModel"
     """It has no weights."""
+    is_for_gpus: bool
 
     @property
     def digest(self) -> str:
@@ -60,13 +64,15 @@ def _load_on_transformers(checkpoint: Checkpoint, dtype: str, device: str) -> La
     return load(checkpoint, dtype, device)
 
 
-def pin(settings: CausalModel, folder: Path, on_gpu: bool) -> Pinned:
-    """Locate a job's model, and settle its revision and dtype."""
+def pin(settings: CausalModel, folder: Path, gpus: float | None) -> Pinned:
+    """Locate a job's model, and settle its revision and dtype. `gpus` is what the job asks for, if it says."""
     checkpoint = loading.pin(settings, folder)
     net = loading.skeleton(checkpoint)
-    dtype = settings.dtype or (_own_dtype(net) if on_gpu else "float32")
+    # The dtype is part of the experiment's id, so no machine has a say in it.
+    is_for_gpus = net.num_parameters() > MOST_PARAMETERS_FOR_CPUS if gpus is None else gpus > 0
+    dtype = settings.dtype or (_own_dtype(net) if is_for_gpus else "float32")
     settings = replace(settings, revision=checkpoint.revision, dtype=dtype)
-    return Pinned(settings, dtype, checkpoint, net)
+    return Pinned(settings, dtype, checkpoint, net, is_for_gpus)
 
 
 def _own_dtype(net: "PreTrainedModel") -> Dtype:

@@ -6,20 +6,12 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from fpray.core.errors import JobError, describe
-from fpray.core.settings import Resources
 from fpray.models.checkpoint import MODEL_FILES, Checkpoint, HubFiles, LocalFiles, refuse_missing_weights
 from fpray.models.language.settings import CausalModel
 from fpray.models.locate import HUB_PREFIX, local_path
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
-
-
-def wants_gpu(resources: Resources) -> bool:
-    """Will the model run on a GPU? That decides the default dtype, and so must be known before Ray is started."""
-    if resources.gpus is None:
-        return torch.cuda.is_available()
-    return resources.gpus > 0
 
 
 def pin(settings: CausalModel, folder: Path) -> Checkpoint:

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from fpray.core.errors import out_of_memory
 from fpray.core.swapping import swapped
 from fpray.core.work import Failure
 from fpray.inputs.text.readable import unreadable
@@ -24,8 +23,14 @@ if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 
-TOKENS_PER_BATCH = {"cpu": 512, "cuda": 32_768}
-"""Any other device gets as many as a CPU."""
+FEWEST_TOKENS_PER_BATCH = 512
+"""A CPU is no faster with more."""
+MOST_TOKENS_PER_BATCH = 32_768
+TOKENS_PER_INPUT = 256
+"""On a GPU, a batch may have so many tokens for each input of its shard."""
+FEWEST_LOGITS_PER_BATCH = 256
+TOKENS_PER_STATE = 16
+"""A vocabulary of logits takes about as much memory as so many tokens do in a pass."""
 CACHED_PER_TOKEN = 16
 """How many tokens of a batch that is generating count as one. Most passes see only the last of each row."""
 PADDING_TOKEN = 0
@@ -41,12 +46,22 @@ class LanguageModel:
 
     net: "PreTrainedModel"
     tokenizer: "PreTrainedTokenizerBase"
-    batch_tokens: int = 0
-    """The most tokens in a batch, padding included. By default its device's. It halves whenever memory runs out."""
+    batch_tokens: int = FEWEST_TOKENS_PER_BATCH
+    """The most tokens in a batch, padding included."""
 
-    def __post_init__(self) -> None:
-        if not self.batch_tokens:
-            self.batch_tokens = TOKENS_PER_BATCH.get(self.device.type, TOKENS_PER_BATCH["cpu"])
+    def fit_batches_to(self, n_inputs: int) -> None:
+        """Size the batches for a shard of so many inputs.
+
+        A sum can round otherwise in another batch, so the batches follow from the shard, and never from the memory
+        that happens to be free. A shard that doesn't fit is split, which makes its batches smaller too.
+        """
+        wanted = 0 if self.device.type == "cpu" else TOKENS_PER_INPUT * n_inputs
+        self.batch_tokens = min(max(FEWEST_TOKENS_PER_BATCH, wanted), MOST_TOKENS_PER_BATCH)
+
+    @property
+    def logits_per_batch(self) -> int:
+        """For how many states the output layer runs at once."""
+        return max(FEWEST_LOGITS_PER_BATCH, self.batch_tokens // TOKENS_PER_STATE)
 
     @property
     def device(self) -> torch.device:
@@ -197,14 +212,7 @@ class LanguageModel:
         while waiting:
             longest = tokens(items[waiting[0]])
             batch = waiting[: max(1, self.batch_tokens // longest)]
-            try:
-                batch_results = work([items[index] for index in batch])
-            except (RuntimeError, MemoryError) as error:
-                if not out_of_memory(error) or len(batch) == 1:
-                    raise
-                self.batch_tokens = len(batch) * longest // 2
-                continue
-            results.update(zip(batch, batch_results, strict=True))
+            results.update(zip(batch, work([items[index] for index in batch]), strict=True))
             del waiting[: len(batch)]
         return [results[index] for index in range(len(items))]
 

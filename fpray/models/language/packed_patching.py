@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
+from itertools import accumulate, islice
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_sequence
 
 from fpray.core.swapping import swapped
 from fpray.models.language.anatomy import blocks_of
@@ -22,7 +22,6 @@ STATES_PER_ROW = 128
 STATES_PER_TOKEN = 4
 """A row of a long text may have this many, so that the text is a small part of its cost."""
 MOST_STATES_PER_ROW = 2048
-LOGITS_PER_BATCH = 256
 PROBE_PASSAGES = [Passage([5, 6, 7, 8], [1, 3]), Passage([9, 10], [1])]
 FLOAT32_TOLERANCE = 1e-2
 """How far the log-probabilities may be from the plain way's, on average."""
@@ -54,10 +53,10 @@ class PackedRow(NamedTuple):
         return sum(len(piece.states) for piece in self.pieces)
 
     @property
-    def state_slots(self) -> slice:
+    def state_slots(self) -> range:
         """Where the states stand in the sequence."""
         start = len(self.reading.tokens) - 1
-        return slice(start, start + self.n_states)
+        return range(start, start + self.n_states)
 
     def size(self) -> int:
         """How many tokens it counts as in a batch."""
@@ -105,25 +104,38 @@ class PackedPatcher(Patcher):
 
         with Site(self.early_blocks[-1]).hooked(keep) if self.early_blocks else nullcontext():
             outputs = self.outputs([passage.needed for passage in passages])
+        rows = [row for row, passage in enumerate(passages) for _ in passage.positions]
+        positions = [position for passage in passages for position in passage.positions]
+        vectors = iter(outputs[rows, positions])
+        stream_by_row = list(streams[0]) if streams else [None] * len(passages)
         return [
-            passage.readings(outputs[row], streams[0][row] if streams else None) for row, passage in enumerate(passages)
+            passage.readings(islice(vectors, len(passage.positions)), stream)
+            for passage, stream in zip(passages, stream_by_row, strict=True)
         ]
 
     @torch.no_grad()
     def logits(self, readings: Sequence[Reading], states: Sequence[Tensor]) -> Iterator[Tensor]:
         pieces_by_reading = [self._pieces(*pair) for pair in zip(readings, states, strict=True)]
         rows = _packed([piece for pieces in pieces_by_reading for piece in pieces])
-        by_row = self.lm.in_batches(rows, PackedRow.size, self._run_late_blocks)
-        logits_by_piece = self._run_head([final_states for of_row in by_row for final_states in of_row])
+        if not rows:
+            yield from super().logits(readings, states)
+            return
+        final_states = torch.cat(self.lm.in_batches(rows, PackedRow.size, self._run_late_blocks))
+        are_finite = final_states.isfinite().all(1).cpu().numpy()
 
+        given = stop = 0
         for reading, its_states, pieces in zip(readings, states, pieces_by_reading, strict=True):
-            if pieces:
-                logits = _joined([next(logits_by_piece) for _ in pieces])
-                # One state that overflows poisons its neighbours, mask or no mask.
-                if logits[:, 0].isfinite().all():
-                    yield logits
-                    continue
-            yield self._whole_passes(reading, its_states)
+            start = stop
+            stop += len(its_states) if pieces else 0
+            # One state that overflows poisons its neighbours, mask or no mask.
+            if not pieces or not are_finite[start:stop].all():
+                yield from self._run_head(final_states[given:start])
+                yield self._whole_passes(reading, its_states)
+                given = stop
+            elif stop - given >= self.lm.logits_per_batch:  # All at once they would be large, and one by one, slow.
+                yield from self._run_head(final_states[given:stop])
+                given = stop
+        yield from self._run_head(final_states[given:])
 
     def losses(self, tokens: list[int], versions: Tensor) -> Tensor:
         (reading,) = self.read([tokens], LAST_TOKEN)
@@ -136,29 +148,28 @@ class PackedPatcher(Patcher):
             return []
         return [Piece(reading, some) for some in states.split(STATES_PER_ROW)]
 
-    def _run_late_blocks(self, rows: list[PackedRow]) -> list[tuple[Tensor, ...]]:
-        """For each piece of each row, what the head receives for its states."""
+    def _run_late_blocks(self, rows: list[PackedRow]) -> tuple[Tensor, ...]:
+        """For each row, what the head receives for its states."""
         device = self.lm.device
-        n_slots = max(row.state_slots.stop for row in rows)
+        state_slots = [row.state_slots for row in rows]
+        n_slots = max(slots.stop for slots in state_slots)
         positions = torch.tensor([row.positions(n_slots) for row in rows], device=device)
-        first_state = torch.tensor([row.state_slots.start for row in rows], device=device)[:, None]
+        first_state = torch.tensor([slots.start for slots in state_slots], device=device)[:, None]
         mask = _attention_mask(positions, first_state, self.lm.net.dtype)
         ids = _spread([torch.tensor(row.reading.tokens) for row in rows], positions)
-        streams = [row.reading.hidden for row in rows if row.reading.hidden is not None]
+        streams = [row.reading.hidden[: len(row.reading.tokens)] for row in rows if row.reading.hidden is not None]
         hidden = _spread(streams, positions) if streams else None
 
+        states = torch.cat([piece.states for row in rows for piece in row.pieces])
+        in_whole_batch = [number * n_slots + slot for number, slots in enumerate(state_slots) for slot in slots]
+        state_places = torch.tensor(in_whole_batch, device=device)
+
         def put_states(output: Tensor) -> Tensor:
-            output = output.clone()
-            for number, row in enumerate(rows):
-                output[number, row.state_slots] = torch.cat([piece.states for piece in row.pieces])
-            return output
+            return output.flatten(0, 1).index_copy(0, state_places, states.to(output)).view(output.shape)
 
         with self._skipping_early_blocks(hidden), self.site.hooked(put_states):
             result = self.lm.net.base_model(input_ids=ids, position_ids=positions, attention_mask=mask, use_cache=False)
-        return [
-            final_states[row.state_slots].split([len(piece.states) for piece in row.pieces])
-            for final_states, row in zip(result.last_hidden_state, rows, strict=True)
-        ]
+        return result.last_hidden_state.flatten(0, 1)[state_places].split([len(slots) for slots in state_slots])
 
     @contextmanager
     def _skipping_early_blocks(self, hidden: Tensor | None) -> Iterator[None]:
@@ -173,14 +184,12 @@ class PackedPatcher(Patcher):
                 swaps.enter_context(swapped(block, "forward", skip))
             yield
 
-    def _run_head(self, final_states: list[Tensor]) -> Iterator[Tensor]:
-        """The logits of each piece. All at once they would be large, and one by one, slow."""
-        cap = getattr(self.lm.net.config, "final_logit_softcapping", None)
-        for group in _groups(final_states, LOGITS_PER_BATCH):
-            logits = self.lm.head(torch.cat(group))
-            if cap:
-                logits = (logits / cap).tanh() * cap
-            yield from logits.split([len(states) for states in group])
+    def _run_head(self, final_states: Tensor) -> Iterator[Tensor]:
+        """Their logits as one block, if there are any."""
+        if len(final_states) > 0:
+            logits = self.lm.head(final_states)
+            cap = getattr(self.lm.net.config, "final_logit_softcapping", None)
+            yield (logits / cap).tanh() * cap if cap else logits
 
 
 def fastest_patcher(lm: LanguageModel, site: Site, position: int) -> Patcher:
@@ -242,9 +251,8 @@ def _packed(pieces: list[Piece]) -> list[PackedRow]:
 
 def _spread(sequences: list[Tensor], positions: Tensor) -> Tensor:
     """Of each sequence, the items at its row of `positions`."""
-    padded = pad_sequence(sequences, batch_first=True).to(positions.device)
-    row_numbers = torch.arange(len(positions), device=positions.device)
-    return padded[row_numbers[:, None], positions]
+    starts = torch.tensor([0, *accumulate(map(len, sequences[:-1]))], device=positions.device)
+    return torch.cat(sequences).to(positions.device)[starts[:, None] + positions]
 
 
 def _attention_mask(positions: Tensor, first_state: Tensor, dtype: torch.dtype) -> Tensor:
@@ -255,23 +263,3 @@ def _attention_mask(positions: Tensor, first_state: Tensor, dtype: torch.dtype) 
     mask = torch.zeros(sees.shape, dtype=dtype, device=slots.device)
     mask.masked_fill_(~sees, torch.finfo(dtype).min)
     return mask[:, None]
-
-
-def _groups(tensors: list[Tensor], enough_rows: int) -> Iterator[list[Tensor]]:
-    """The tensors in order, in groups that end as soon as they have enough rows."""
-    group: list[Tensor] = []
-    n_rows = 0
-    for tensor in tensors:
-        group.append(tensor)
-        n_rows += len(tensor)
-        if n_rows >= enough_rows:
-            yield group
-            group = []
-            n_rows = 0
-    if group:
-        yield group
-
-
-def _joined(pieces: list[Tensor]) -> Tensor:
-    """Logits are large, so a single piece is not copied."""
-    return pieces[0] if len(pieces) == 1 else torch.cat(pieces)

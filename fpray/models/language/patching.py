@@ -1,17 +1,15 @@
 """Read a module's output at one token, and see what the model predicts with other vectors in its place."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
-from torch.nn.utils.rnn import pad_sequence
 
 from fpray.core.errors import JobError
-from fpray.models.language.model import LanguageModel
+from fpray.models.language.model import PADDING_TOKEN, LanguageModel
 from fpray.models.language.sites import Site
 
 LAST_TOKEN = -1
@@ -27,7 +25,7 @@ class Reading(NamedTuple):
     z: Tensor
     """The module's output at `position`."""
     hidden: Tensor | None = None
-    """(tokens, width): the residual stream from which the rest of the model can carry on."""
+    """(tokens, width): the residual stream from which the rest of the model can carry on. More tokens may follow."""
 
 
 class Passage(NamedTuple):
@@ -42,13 +40,10 @@ class Passage(NamedTuple):
         """The tokens up to the last of the positions."""
         return self.tokens[: self.positions[-1] + 1]
 
-    def readings(self, outputs: Tensor, stream: Tensor | None = None) -> list[Reading]:
-        """From one pass over the text, a reading for each position, as the last token of the text up to there."""
-        readings = []
-        for position in self.positions:
-            hidden = None if stream is None else stream[: position + 1]
-            readings.append(Reading(self.tokens[: position + 1], LAST_TOKEN, outputs[position].clone(), hidden))
-        return readings
+    def readings(self, outputs: Iterable[Tensor], stream: Tensor | None = None) -> list[Reading]:
+        """From the output at each position, a reading of it as the last token of the text up to there."""
+        pairs = zip(self.positions, outputs, strict=True)
+        return [Reading(self.tokens[: position + 1], LAST_TOKEN, z, stream) for position, z in pairs]
 
 
 class Patching(Protocol):
@@ -68,7 +63,10 @@ class Patching(Protocol):
         """The module's output at each position of each passage, in their order."""
 
     def logits(self, readings: Sequence[Reading], states: Sequence[Tensor]) -> Iterator[Tensor]:
-        """For each reading, the next token's logits (states, vocabulary) with each of its states patched in."""
+        """The next token's logits with each reading's states patched in, one reading after another.
+
+        They come as blocks (states, vocabulary), each of which has all the states of one or more readings.
+        """
 
     def losses(self, tokens: list[int], versions: Tensor) -> Tensor | None:
         """The cross-entropy at every token but the last, with all the text's vectors replaced at once.
@@ -91,7 +89,8 @@ class Patcher:
     @torch.no_grad()
     def outputs(self, prompts: Sequence[list[int]]) -> Tensor:
         # Padding follows each prompt, where no token of a causal model sees it.
-        ids = pad_sequence([torch.tensor(tokens) for tokens in prompts], batch_first=True)
+        longest = max(map(len, prompts))
+        ids = torch.tensor([tokens + [PADDING_TOKEN] * (longest - len(tokens)) for tokens in prompts])
         output = None
 
         def take(module_output: Tensor) -> Tensor:
@@ -119,15 +118,15 @@ class Patcher:
         for reading, its_states in zip(readings, states, strict=True):
             yield self._whole_passes(reading, its_states)
 
-    @torch.no_grad()
     def _whole_passes(self, reading: Reading, states: Tensor) -> Tensor:
-        logits = self.lm.in_batches(list(states), lambda _: len(reading.tokens), partial(self._whole_pass, reading))
-        return torch.stack(logits)
+        copies = max(1, self.lm.batch_tokens // len(reading.tokens))
+        return torch.cat([self._whole_pass(reading, some) for some in states.split(copies)])
 
-    def _whole_pass(self, reading: Reading, states: list[Tensor]) -> list[Tensor]:
+    @torch.no_grad()
+    def _whole_pass(self, reading: Reading, states: Tensor) -> Tensor:
         def put_states(output: Tensor) -> Tensor:
             output = output.clone()
-            output[:, reading.position] = torch.stack(states).to(output)
+            output[:, reading.position] = states.to(output)
             return output
 
         def last_logits(hidden: Tensor) -> Tensor:
@@ -136,7 +135,7 @@ class Patcher:
         ids = torch.tensor([reading.tokens] * len(states), device=self.lm.device)
         with self.site.hooked(put_states), self.lm.with_head(last_logits):
             logits = self.lm.net(input_ids=ids, use_cache=False).logits
-        return list(logits[:, -1].float())
+        return logits[:, -1].float()
 
     @torch.no_grad()
     def losses(self, tokens: list[int], versions: Tensor) -> Tensor:
@@ -154,5 +153,5 @@ def read_one_by_one(patcher: Patching, passages: Sequence[Passage]) -> list[Read
     """`read_along`, with a pass for each passage."""
     readings = []
     for passage in passages:
-        readings += passage.readings(patcher.outputs([passage.needed])[0])
+        readings += passage.readings(patcher.outputs([passage.needed])[0, passage.positions])
     return readings

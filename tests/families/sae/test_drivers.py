@@ -1,20 +1,18 @@
 """The latents that are named for a divergence, on SAEs whose cause is known, and what ablating them does."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
-from language import PROMPTS, WIDTH, Linear, save_sparsify, tiny, tokenizer
+from language import PROMPTS, WIDTH, Linear, all_active, save_sparsify, tiny, tokenizer
 from safetensors.torch import load_file, save_file
 from support import records
 
 import fpray
-from fpray.families.sae import theory
 from fpray.families.sae.autoencoder import Sae
 from fpray.families.sae.escape import escapes
-from fpray.families.sae.system import Reconstructing, first_activation
-from fpray.recursion.loop import recurse
+from fpray.families.sae.modes import leading_modes
+from fpray.families.sae.system import Reconstructing
+from fpray.families.sae.theory import affine_reasons
 
 CULPRIT = 3
 
@@ -67,24 +65,39 @@ def test_a_users_own_sae_is_ablated_too_and_an_unknown_latent_is_refused(planted
         traced(model[:2], source=planted, ablate=[64])
 
 
-@pytest.mark.parametrize(("width", "n_active"), [(40, 12), (12, 40), (100, 80), (80, 100)])
+@pytest.mark.parametrize(("width", "n_active"), [(40, 12), (12, 40), (100, 80), (80, 100), (20, 600), (100, 600)])
 @pytest.mark.parametrize("seed", range(3))
 def test_a_part_is_how_much_the_growth_falls_when_its_latent_is_weakened(width, n_active, seed):
     torch.manual_seed(seed)
-    W_enc, W_dec = torch.randn(2, n_active, width).double()
+    W_enc, W_dec = torch.randn(2, n_active, width)
+    gain = torch.rand(n_active) + 0.5
     zeros = {"b_enc": torch.zeros(n_active), "b_dec": torch.zeros(width), "shift": torch.zeros(width)}
-    sae = Sae(activation="relu", W_enc=W_enc, W_dec=W_dec, **zeros)
-    mode = theory.leading_mode(theory.AffineMap.of(sae, np.arange(n_active)))
+    sae = Sae(activation="gated", W_enc=W_enc, W_dec=W_dec, gain=gain, b_mag=torch.zeros(n_active), **zeros)
+    (found_growth,), (parts,), _ = leading_modes(sae, all_active(n_active))
 
-    def growth(its_sae):
-        return float(torch.linalg.eigvals(its_sae.W_enc.T @ its_sae.W_dec).abs().max())
+    def growth(decoder):
+        return float(torch.linalg.eigvals((W_enc.T.double() * gain) @ decoder).abs().max())
 
-    assert mode.growth == pytest.approx(growth(sae), rel=1e-8)
-    for latent in range(4):
-        weakened = W_dec.clone()
+    assert found_growth == pytest.approx(growth(W_dec.double()), rel=1e-5)
+    for latent in parts.topk(4).indices:
+        weakened = W_dec.double()
         weakened[latent] *= 1 - 1e-6
-        fall = 1 - growth(replace(sae, W_dec=weakened)) / growth(sae)
-        assert mode.parts[latent] == pytest.approx(fall / 1e-6, abs=1e-4)
+        fall = 1 - growth(weakened) / growth(W_dec.double())
+        assert parts[latent] == pytest.approx(fall / 1e-6, rel=1e-3)
+
+
+@pytest.mark.parametrize("copies", [1, 300])
+def test_a_pair_of_eigenvalues_that_turns_has_a_radius_and_leads_to_no_direction(copies):
+    turning = 2 * torch.tensor([[0.6, 0.8, 0], [-0.8, 0.6, 0], [0, 0, 0.5]])
+    zeros = {"b_enc": torch.zeros(3 * copies), "b_dec": torch.zeros(3), "shift": torch.zeros(3)}
+    sae = Sae(
+        activation="relu", W_enc=torch.eye(3).repeat(copies, 1) / copies, W_dec=turning.repeat(copies, 1), **zeros
+    )
+    (reasons,) = affine_reasons(sae, all_active(3 * copies), torch.ones(1, 3))
+    assert reasons.spectral_radius == pytest.approx(2, rel=1e-5)
+    modes = leading_modes(sae, all_active(3 * copies))
+    assert modes.parts.view(copies, 3).sum(0).tolist() == pytest.approx([0.5, 0.5, 0], abs=1e-5)
+    assert not modes.lead_to(torch.eye(3)).any()
 
 
 def test_a_latent_that_takes_over_after_the_bound_is_the_one_that_is_named():
@@ -100,12 +113,13 @@ def test_a_latent_that_takes_over_after_the_bound_is_the_one_that_is_named():
         b_dec=zeros,
         shift=zeros,
     )
-    (trace,) = recurse(Reconstructing(sae, "cpu"), [first_activation(np.eye(WIDTH, dtype=np.float32)[0])], 100)
-    assert trace.path[-1].latents.tolist() == [0]
-    (escape,) = escapes(sae, [trace.path])
-    mode = theory.leading_mode(theory.AffineMap.of(sae, escape.latents))
-    assert escape.entry_steps.tolist() == [1, 15]  # 2^14 is the first power above 10,000.
-    assert mode.leads_to(escape.direction) and (mode.growth, *mode.parts) == pytest.approx((3, 0, 1))
+    system = Reconstructing(sae, torch.eye(WIDTH)[:1], stored=2)
+    traces = system.run(100)
+    assert traces[0].path[-1].latents.tolist() == [0]
+    escape = escapes(sae, system, traces, [0])
+    modes = leading_modes(sae, escape.sets)
+    assert escape.sets.since.tolist() == [[1, 15]]  # 2^14 is the first power above 10,000.
+    assert modes.lead_to(escape.directions) and (*modes.growth, *modes.parts[0]) == pytest.approx((3, 0, 1))
 
 
 def test_no_latent_is_named_where_all_grow_alike(tmp_path):

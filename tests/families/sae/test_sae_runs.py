@@ -77,7 +77,7 @@ def test_the_batch_size_changes_no_outcome(home, monkeypatch):
 
     together = steps()
     monkeypatch.setattr("fpray.families.sae.plan.SHARD_ON_CPU", 1)
-    monkeypatch.setattr("fpray.models.language.model.TOKENS_PER_BATCH", {"cpu": 1})
+    monkeypatch.setattr("fpray.models.language.model.FEWEST_TOKENS_PER_BATCH", 1)
     assert steps() == together and len(together) > 200
 
 

@@ -11,8 +11,7 @@ from support import records
 import fpray
 from fpray.families.sae import theory
 from fpray.families.sae.autoencoder import Sae
-from fpray.families.sae.system import Reconstructing, first_activation
-from fpray.recursion.loop import recurse
+from fpray.families.sae.system import Reconstructing
 
 
 def traced(sae, width=WIDTH, explainer=None, **settings):
@@ -153,9 +152,11 @@ def test_what_the_theory_claims_is_true_of_the_sae_itself(activation):
         shift=b_dec,
         **extra.get(activation, {}),
     )
-    (trace,) = recurse(Reconstructing(sae, "cpu"), [first_activation(torch.randn(8).numpy())], 500)
+    system = Reconstructing(sae, torch.randn(1, 8), stored=n)
+    (trace,) = system.run(500)
     last = trace.path[-1]
-    found, z = theory.affine_reasons(sae, theory.AffineMap.of(sae, last.latents), last.z), torch.from_numpy(last.z)
+    (z,) = system.history.at([last])
+    (found,) = theory.affine_reasons(sae, system.last_sets, z[None])
     jacobian = torch.autograd.functional.jacobian(lambda x: sae(x[None]).reconstruction[0], z)
     assert trace.outcome == "fixed_point" and found.closed_form_keeps_set and found.closed_form_distance < 1e-3
     assert found.spectral_radius == pytest.approx(torch.linalg.eigvals(jacobian).abs().max().item(), rel=1e-5)

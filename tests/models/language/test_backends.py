@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from language import PROMPTS, greedy, hooked_pass, needs_vllm, poisoning, save_chat, tiny, tokenizer
+from language import PROMPTS, greedy, hooked_pass, logits_by_reading, needs_vllm, poisoning, save_chat, tiny, tokenizer
 
 from fpray.models.language import backends, loading, vllm_engine
 from fpray.models.language.model import load
@@ -69,7 +69,7 @@ def test_each_state_is_patched_into_its_own_prompt_and_position(on, position):
     readings = patcher.read(prompts, position)
     generator = torch.Generator().manual_seed(0)
     paths = [5 * torch.randn(1 + i % 3, len(reading.z), generator=generator) for i, reading in enumerate(readings)]
-    found = patcher.logits(readings, [path.to(on.lm.device) for path in paths])
+    found = logits_by_reading(patcher, readings, [path.to(on.lm.device) for path in paths])
     for tokens, reading, path, logits in zip(prompts, readings, paths, found, strict=True):
         clean, z = hooked_pass(on.net, on.module, tokens, position)
         expected = torch.stack([hooked_pass(on.net, on.module, tokens, position, state)[0] for state in path])

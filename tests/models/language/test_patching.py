@@ -2,8 +2,9 @@
 
 import pytest
 import torch
-from language import PROMPTS, Linear, hooked_pass, tiny, tokenizer
-from transformers import AutoModelForCausalLM
+from language import PROMPTS, Linear, hooked_pass, logits_by_reading, tiny, tokenizer
+from support import assert_same_tables
+from transformers import AutoModelForCausalLM, LlamaConfig
 
 import fpray
 from fpray.models.language import backends
@@ -26,7 +27,8 @@ def assert_matches(lm, name, position=-1, tolerance=1e-3, states=(3, 1, 4, 2, 2)
         r.z + torch.linspace(0, 1, n)[:, None] * r.z.std() * torch.randn(n, len(r.z), generator=generator)
         for r, n in zip(readings, states, strict=True)
     ]
-    for tokens, reading, path, logits in zip(prompts, readings, paths, patcher.logits(readings, paths), strict=True):
+    found = logits_by_reading(patcher, readings, paths)
+    for tokens, reading, path, logits in zip(prompts, readings, paths, found, strict=True):
         unpatched, z = hooked_pass(stock, module, tokens, position)
         torch.testing.assert_close(reading.z, z, rtol=1e-3, atol=1e-4 * z.abs().max())
         expected = torch.stack([unpatched, *(hooked_pass(stock, module, tokens, position, s)[0] for s in path[1:])])
@@ -92,15 +94,19 @@ def test_another_position_and_paths_longer_than_a_row():
     assert_matches(LanguageModel(tiny("gpt2"), tokenizer()), "h.0", states=(300, 1, 129, 2, 2))
 
 
-def test_running_out_of_memory_halves_the_batch_and_goes_on():
+def test_prompts_that_do_not_fit_into_memory_together_are_traced_in_halves():
     def greedy(_, inputs):
-        if len(inputs[0]) > 1 and inputs[0].shape[:2].numel() > 60:
+        sizes.append(len(inputs[0]))
+        if len(inputs[0]) > 3:
             torch.empty(1 << 50)
 
-    lm = LanguageModel(tiny(), tokenizer())
-    lm.net.model.embed_tokens.register_forward_pre_hook(greedy)
-    assert_matches(lm, "layers.1")
-    assert lm.batch_tokens <= 60
+    net, sizes = tiny(), []
+    model, explainer = (net, tokenizer(), Linear(torch.eye(32) / 2)), {"hookpoint": "layers.1"}
+    settings = {"kind": "sae", "max_steps": 3, "evaluation": {"texts": 0}}
+    whole = fpray.trace(model, PROMPTS, explainer, **settings)
+    net.model.embed_tokens.register_forward_pre_hook(greedy)
+    assert_same_tables(fpray.trace(model, PROMPTS, explainer, **settings), whole)
+    assert max(sizes) == 5
 
 
 def test_the_columns_of_a_trace_restate_the_hooked_passes():
@@ -151,12 +157,20 @@ def test_in_bfloat16_logits_do_not_tie_and_rank_one_is_the_top_token(position):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
-def test_a_gpu_gets_the_checkpoints_own_dtype_and_a_cpu_float32(tmp_path, dtype):
+def test_a_job_for_gpus_gets_the_checkpoints_own_dtype_and_one_for_cpus_float32(tmp_path, dtype):
     tiny().to(getattr(torch, dtype)).save_pretrained(tmp_path)
     tokenizer().save_pretrained(tmp_path)
-    on_gpu, on_cpu = (backends.pin(CausalModel(source="."), tmp_path, on_gpu) for on_gpu in (True, False))
+    on_gpu, on_cpu = (backends.pin(CausalModel(source="."), tmp_path, gpus) for gpus in (0.5, 0))
     assert (on_gpu.settings.dtype, on_cpu.settings.dtype) == (dtype, "float32")
     assert on_gpu.loader(1)("cpu").dtype == getattr(torch, dtype)
+
+
+def test_a_job_that_does_not_say_is_for_gpus_if_its_model_is_large(tmp_path):
+    dtypes = []
+    for blocks in (1, 32):
+        LlamaConfig(num_hidden_layers=blocks, dtype="bfloat16").save_pretrained(tmp_path)
+        dtypes.append(backends.pin(CausalModel(source="."), tmp_path, None).dtype)
+    assert dtypes == ["float32", "bfloat16"]
 
 
 def test_in_float16_a_state_beyond_its_range_is_no_prediction():

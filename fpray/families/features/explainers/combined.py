@@ -35,7 +35,7 @@ def _votes(part: Explainer[blocks.Explaining], query: Query) -> Tensor:
     """1 for the features that this part keeps. The others are below zero by their rank, for `max_removed` to go by."""
     live = query.masks[:, : query.cut.width].cpu()
     scores = part.scores(query)
-    kept = keep(scores, live, query.cut.n_features.cpu(), part.settings)
+    kept = keep(scores, live, query.cut.n_features, part.settings)
 
     best_first = scores.where(live, -torch.inf).argsort(dim=1, descending=True, stable=True)
     ranks = best_first.argsort(1)

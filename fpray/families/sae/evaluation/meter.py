@@ -44,8 +44,7 @@ class Evaluator:
     def _evaluate(self, input_id: int, tokens: list[int]) -> list[EvaluationRow]:
         tracer = self.tracer
         outputs = tracer.patcher.outputs([tokens])[0].float()
-        are_sinks = tracer.sinks.among(tokens, range(len(tokens)), outputs)
-        is_counted = ~torch.tensor(are_sinks, device=outputs.device)
+        is_counted = ~tracer.sinks.of_text(tokens, outputs)
         is_counted[: tracer.encoder.n_shared(tokens)] = False
         z = outputs[is_counted]
         first = EvaluationRow(input_id=input_id, step=0, sample=self.sample_size, n_tokens=len(z))

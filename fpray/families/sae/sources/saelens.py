@@ -18,7 +18,8 @@ from fpray.families.sae.autoencoder import Autoencoder
 from fpray.families.sae.sources.found import CONFIG_FILE, FoundSae, SaeFiles, refusal
 from fpray.families.sae.sources.saelens_internals import loading_at
 from fpray.families.sae.sources.saelens_objects import as_autoencoder, official_name, origin_of
-from fpray.models.checkpoint import HubFiles, commit_of, explaining_refusals
+from fpray.models.checkpoint import HubFiles, commit_of
+from fpray.models.hub_errors import from_hub
 
 WEIGHTS_FILE = "sae_weights.safetensors"
 KEY = "explainer.source"
@@ -49,8 +50,8 @@ def in_release(name: str, sae_id: str | None, revision: str | None) -> FoundSae:
 
     own_revision = (release.config_overrides or {}).get("revision")
     commit = commit_of(release.repo_id, revision or own_revision, release.repo_type, KEY)
-    with _explained(), explaining_refusals(release.repo_id, KEY), loading_at(commit):
-        config = load_sae_config_from_huggingface(name, sae_id)
+    with _explained(), loading_at(commit):
+        config = from_hub(release.repo_id, KEY, partial(load_sae_config_from_huggingface, name, sae_id))
         origin = origin_of(config, has_scale=sae_id in release.norm_scaling_factor)
 
     origin = replace(origin, models=(official_name(release.model), *origin.models))
@@ -95,8 +96,8 @@ def _load_from_release(name: str, sae_id: str, commit: str) -> Autoencoder:
     repository = registry()[name].repo_id
     from sae_lens import SAE
 
-    with _explained(), explaining_refusals(repository, KEY), loading_at(commit):
-        return as_autoencoder(SAE.from_pretrained(name, sae_id, dtype="float32"))
+    with _explained(), loading_at(commit):
+        return as_autoencoder(from_hub(repository, KEY, partial(SAE.from_pretrained, name, sae_id, dtype="float32")))
 
 
 def _load_from_files(files: SaeFiles) -> Autoencoder:

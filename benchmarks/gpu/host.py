@@ -1,0 +1,95 @@
+"""The host's share of an SAE's recursion at Llama-3.1-8B's widths, which sets the ceiling on any GPU. It needs none.
+
+    python benchmarks/gpu/host.py
+
+The work runs on the tests' second device, and the time in its kernels is taken off. So all products are left out, and
+they are made small here: the blocks and the output layer have a low rank, and the SAE has fewer latents.
+"""
+
+import argparse
+import ctypes
+import sys
+import time
+from pathlib import Path
+
+import shapes
+import torch
+from shards import sae_worker
+
+from fpray.cli.output import write
+from fpray.families.sae.plan import shard_on_gpu
+from fpray.models.device import M_TRIM_THRESHOLD
+from fpray.models.language.model import LanguageModel
+
+sys.path.append(str(Path(__file__).parents[2] / "tests" / "gpu"))
+from second_device import NAME, USAGE
+
+RANK = 8
+M_MMAP_MAX = -4
+AIMED_AT = "TopK, 30 steps"
+"""The aim is 1 ms a prompt, and as many waits as a small shard has."""
+CASES = {
+    AIMED_AT: (shapes.wandering_sae, 4096, 30),
+    "TopK, 300 steps": (shapes.wandering_sae, 4096, 300),
+    "TopK that diverges": (shapes.diverging_sae, 4096, 500),
+    "JumpReLU that diverges": (shapes.flooding_sae, 8192, 500),
+}
+COLUMNS = ["SAE", "prompts", "states", "last latents", "host ms", "kernels", "waits", "tables MB", "device GB"]
+
+
+def keep_all_memory():
+    """As a GPU's allocator does. To give the device's memory back to the system would count as the host's time."""
+    libc = ctypes.CDLL(None)
+    libc.mallopt(M_MMAP_MAX, 0)
+    libc.mallopt(M_TRIM_THRESHOLD, -1)
+
+
+def thin_llama():
+    """All its blocks, and so all its calls, with next to no arithmetic."""
+    thin = {"intermediate_size": RANK, "head_dim": RANK, "num_attention_heads": 1, "num_key_value_heads": 1}
+    net = shapes.random_llama(**thin, tie_word_embeddings=True, dtype="float32").to(NAME)
+    lm = LanguageModel(net, shapes.tokenizer())
+    few_columns = net.lm_head.weight[:, :RANK].T.contiguous()
+    lm.head = lambda hidden: hidden[..., :RANK] @ few_columns
+    return lm
+
+
+def measure(work, shard):
+    """`states`, `host ms` and `kernels` are for a prompt, and the rest for the shard."""
+    USAGE.reset()
+    held_before = USAGE.held_bytes
+    began = time.perf_counter()
+    tables = work(shard)
+    host_seconds = time.perf_counter() - began - USAGE.seconds
+    return [
+        len(shard),
+        round(len(tables["steps"]) / len(shard)),
+        max(tables["traces"]["final_size"].to_pylist()),
+        round(1000 * host_seconds / len(shard), 2),
+        round(USAGE.kernels / len(shard)),
+        USAGE.waits.total(),
+        round(sum(table.nbytes for table in tables.values()) / 1e6),
+        round((USAGE.peak_bytes - held_before) / 1e9, 1),
+    ]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--only", choices=CASES, nargs="+", default=list(CASES))
+    arguments = parser.parse_args()
+    torch.set_num_threads(1)  # Threads that wait for work would take the host's core.
+    keep_all_memory()
+    lm = thin_llama()
+    rows = []
+    for title in arguments.only:
+        make_sae, n_latents, max_steps = CASES[title]
+        work = sae_worker(lm, make_sae(n_latents), "layers.23", max_steps)
+        work(shapes.questions(2))  # To warm up.
+        size = shard_on_gpu(max_steps)
+        counts = [size // 8, size] if title == AIMED_AT else [size]
+        rows += [[title, *measure(work, shapes.questions(count))] for count in counts]
+    write(COLUMNS, rows)
+
+
+if __name__ == "__main__":
+    main()
