@@ -5,7 +5,7 @@ VLLM := .venv-vllm
 ON_CPU ?= VLLM_TARGET_DEVICE=cpu VLLM_CPU_KVCACHE_SPACE=1 TRITON_INTERPRET=1 TORCHDYNAMO_DISABLE=1 \
 	CUDA_VISIBLE_DEVICES= GLOO_SOCKET_IFNAME=lo
 
-.PHONY: demo test test-families test-rest test-slow test-all test-processes test-nodes test-vllm lint docs install
+.PHONY: demo test test-families test-rest test-slow test-all test-processes test-nodes test-second-device test-gpu test-vllm lint docs install
 demo: install
 	$(BIN)/fpray demo
 
@@ -23,13 +23,22 @@ test-all: test test-slow
 
 # Side by side, as each spends much of its time waiting for processes to start.
 test-slow: install
-	$(MAKE) --jobs 2 --keep-going test-processes test-nodes
+	$(MAKE) --jobs 2 --keep-going test-processes test-nodes test-second-device
 
 test-processes: install
 	$(BIN)/pytest --quiet -m slow --ignore tests/cluster/nodes
 
 test-nodes: install
 	tests/cluster/nodes/sealed $(BIN)/pytest --quiet tests/cluster/nodes
+
+# The GPU's code, on a device that computes on the CPU and refuses what CUDA refuses.
+test-second-device: install
+	FPRAY_DEVICE=second $(BIN)/pytest --quiet tests/gpu
+
+# The same cases on a real GPU, and then its benchmarks. It needs no network.
+test-gpu: install
+	FPRAY_DEVICE=cuda HF_HUB_OFFLINE=1 $(BIN)/pytest --quiet tests/gpu
+	HF_HUB_OFFLINE=1 $(BIN)/python benchmarks/gpu/throughput.py
 
 # In an environment of its own, as vLLM pins torch and takes 9 GB. The first line fails where the tests would skip.
 test-vllm: $(VLLM)/installed

@@ -1,4 +1,4 @@
-# An autoscaling Ray cluster on AWS for fpray. Fill in the four CHANGE-ME values: see docs/clusters.md.
+# An autoscaling Ray cluster on AWS for fpray. Fill in the CHANGE-ME values: see docs/clusters.md.
 #   python -m pip wheel --no-deps --wheel-dir dist .
 #   ray up cluster.yaml
 cluster_name: fpray
@@ -18,18 +18,20 @@ auth:
 
 head_node_type: head
 available_node_types:
-  # It runs the driver, reads the data and writes the run, and so is the only node with a role, and never spot.
+  # It runs the driver, starts the other nodes and writes the run, and so is never spot.
   head:
     resources: {CPU: 0}
     node_config:
       InstanceType: m6i.xlarge
       IamInstanceProfile: {Name: CHANGE-ME-head-profile}
       <<: &every_node
-        # Any Ubuntu image with NVIDIA's driver and Python 3.11 or later, such as the Deep Learning Base AMI.
+        # The Deep Learning Base GPU AMI of Ubuntu 24.04, with NVIDIA's driver 580 or later. That of 22.04 has too
+        # old a Python.
         ImageId: ami-CHANGE-ME
         # Without a group of ours on every node type, Ray makes one that opens SSH to the world.
         SecurityGroupIds: [sg-CHANGE-ME]
-        SubnetIds: [subnet-CHANGE-ME]
+        # One in each of several zones, as a single zone often has no GPU left.
+        SubnetIds: [subnet-CHANGE-ME-a, subnet-CHANGE-ME-b, subnet-CHANGE-ME-c]
         MetadataOptions: {HttpTokens: required}
         BlockDeviceMappings:
           - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, VolumeType: gp3, Encrypted: true}}
@@ -39,6 +41,7 @@ available_node_types:
     resources: {CPU: 16}
     node_config:
       InstanceType: m6i.4xlarge
+      IamInstanceProfile: &reading_only {Name: CHANGE-ME-worker-profile}
       InstanceMarketOptions: {MarketType: spot}
       <<: *every_node
   # One L40S of 48 GB: 16 for Llama-3.1-8B in bfloat16, and 9 for its largest SAE in float32.
@@ -48,21 +51,30 @@ available_node_types:
     resources: {CPU: 8, GPU: 1}
     node_config:
       InstanceType: g6e.2xlarge
-      InstanceMarketOptions: {MarketType: spot}
+      IamInstanceProfile: *reading_only
+      # Spot machines are cheaper, and a run survives their loss. But an account's quota of them is often 0, and Ray
+      # then asks for them for ever. Once you have a quota:
+      # InstanceMarketOptions: {MarketType: spot}
       <<: *every_node
 
 file_mounts:
   ~/fpray-dist: ./dist
-  # For a gated model, this copies the token from `hf auth login` to every node:
-  # ~/.cache/huggingface/token: ~/.cache/huggingface/token
+  ~/fpray-constraints.txt: ./constraints.txt
+  # For a gated model, put a read token into this file. That of a login in the browser would expire.
+  # ~/.cache/huggingface/token: ~/.config/fpray/hub-token
 
 setup_commands:
-  - test -d ~/venv || (sudo apt-get update && sudo apt-get install -y python3-venv && python3 -m venv ~/venv)
+  - python3 -c 'import sys; sys.exit("fpray needs Python 3.11 or later." if sys.version_info < (3, 11) else 0)'
+  # At its first boot a machine upgrades itself, and holds apt's locks meanwhile.
+  - cloud-init status --wait || true
+  - >-
+    test -x ~/venv/bin/pip || for attempt in $(seq 40); do
+    sudo apt-get update && sudo apt-get install -y python3-venv && python3 -m venv ~/venv && break; sleep 15; done
   - grep -q venv/bin ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH' >> ~/.bashrc
-  # Every node must get the same Ray, and a new wheel even if its version is the old one's.
+  # Every node must get the same libraries, and a new wheel even if its version is the old one's.
   - >-
     wheel=$(ls -t ~/fpray-dist/fpray-*.whl | head -n 1) &&
-    ~/venv/bin/pip install "$wheel[cluster]" ray==2.61.0 &&
+    ~/venv/bin/pip install --constraint ~/fpray-constraints.txt "$wheel[cluster,saelens]" &&
     ~/venv/bin/pip install --force-reinstall --no-deps "$wheel"
 head_setup_commands: []
 worker_setup_commands: []

@@ -1,4 +1,5 @@
-# One fpray job on Kubernetes with KubeRay 1.5 or later: see docs/clusters.md.
+# One fpray job on Kubernetes with KubeRay 1.5.1 or later: see docs/clusters.md.
+#   docker build --tag CHANGE-ME/fpray:CHANGE-ME . && docker push CHANGE-ME/fpray:CHANGE-ME
 #   kubectl create secret generic fpray --from-env-file=secrets.env    # HF_TOKEN, AWS_ACCESS_KEY_ID, ...
 #   kubectl apply -f rayjob.yaml
 apiVersion: ray.io/v1
@@ -13,19 +14,21 @@ spec:
   rayClusterSpec:
     rayVersion: "2.61.0"
     enableInTreeAutoscaling: true
+    autoscalerOptions: {version: v2}
     authOptions: {mode: token}
     headGroupSpec:
       serviceType: ClusterIP
       rayStartParams: {num-cpus: "0", disable-usage-stats: "true"}
       template:
         spec:
+          restartPolicy: Never
           containers:
             - name: head
-              # This repository at /fpray, installed with `pip install "/fpray[cluster]"`.
-              image: &image CHANGE-ME/fpray:0.2.0
+              # From this repository's Dockerfile.
+              image: &image CHANGE-ME/fpray:CHANGE-ME
               envFrom: [{secretRef: {name: fpray}}]
               resources:
-                limits: {cpu: "2", memory: 8Gi}
+                limits: {cpu: "2", memory: 8Gi, ephemeral-storage: 20Gi}
     workerGroupSpecs:
       - groupName: gpu
         replicas: 0
@@ -34,10 +37,15 @@ spec:
         rayStartParams: {}
         template:
           spec:
+            restartPolicy: Never
+            tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
             containers:
               - name: worker
                 image: *image
                 env:
-                  - {name: HF_TOKEN, valueFrom: {secretKeyRef: {name: fpray, key: HF_TOKEN}}}
+                  - {name: HF_TOKEN, valueFrom: {secretKeyRef: {name: fpray, key: HF_TOKEN, optional: true}}}
+                # With credentials that can read the data, the workers read it themselves.
+                envFrom: [{secretRef: {name: fpray-workers, optional: true}}]
                 resources:
-                  limits: {cpu: "4", memory: 48Gi, nvidia.com/gpu: 1}
+                  # The hub's cache takes 16 GB for Llama-3.1-8B, and 9 for each SAE.
+                  limits: {cpu: "4", memory: 48Gi, ephemeral-storage: 80Gi, nvidia.com/gpu: 1}

@@ -1,11 +1,5 @@
-"""The SAE recursion with every step scored, on a GPU: Llama-3.1-8B's shape, random weights, 131,072 latents.
+"""The SAE's rows of `speed.py`."""
 
-    python benchmarks/sae.py
-
-It also holds the SAE's rows of `speed.py`.
-"""
-
-import argparse
 import copy
 import operator
 from dataclasses import replace
@@ -13,12 +7,11 @@ from importlib.resources import files
 from pathlib import Path
 
 import torch
-from speed import Comparison, median_of, timed
+from speed import Comparison
 from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from fpray.families.sae.autoencoder import Sae
-from fpray.families.sae.plan import SHARD_ON_CPU, SHARD_ON_GPU
+from fpray.families.sae.plan import SHARD_ON_CPU
 from fpray.families.sae.settings import Autoencoding
 from fpray.families.sae.sources.files import find_in_files
 from fpray.families.sae.tracer import SaeTracer
@@ -35,10 +28,10 @@ LOOPED_PROMPTS = 3
 QUESTIONS = open_prompts(Data(source=str(files("fpray.demo") / "questions.csv")), Path())
 
 
-def tracer_for(net, sae, module, **changes):
+def tracer_for(net, sae, module):
     explainer = {"module": module, "min_explained_variance": "any"}
     point = {"kind": "sae", "data": {"source": "-"}, "model": {"source": "-"}, "explainer": explainer, "controls": []}
-    job = validate(point | changes, training=False)
+    job = validate(point, training=False)
     prepare(net.device.type)
     return SaeTracer(LanguageModel(net, AutoTokenizer.from_pretrained(SMOL)), sae, job, job.properties)
 
@@ -120,39 +113,3 @@ def on_one_thread(folder, race):
     for against, lap in laps.items():
         same = sum(first == path[0] for first, path in zip(lap.result, predictions, strict=True))
         yield Comparison(title, against, lap.seconds / len(rows), our_seconds, aim=0.5, same=same, compared=len(rows))
-
-
-def at_llamas_shape(repeats, shrink):
-    width = 4096 // shrink
-    n_latents = 131_072 // shrink
-    gpu = torch.cuda.is_available()
-    sizes = {"hidden_size": width, "intermediate_size": 14_336 // shrink, "vocab_size": 128_256}
-    config = LlamaConfig(**sizes, num_hidden_layers=32, num_attention_heads=32, num_key_value_heads=8)
-    with torch.device("cuda" if gpu else "cpu"):
-        net = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval().requires_grad_(False)
-        W_enc, W_dec = (torch.nn.functional.normalize(torch.randn(n_latents, width)) for _ in range(2))
-        zeros = {"b_enc": torch.zeros(n_latents), "b_dec": torch.zeros(width), "shift": torch.zeros(width)}
-    # Untied random weights never settle or repeat, so every prompt takes the 30 steps that the paper's did.
-    sae = Sae(activation="topk", k=192, W_enc=W_enc * (width / 192) ** 0.5 / 3.2, W_dec=W_dec, **zeros)
-    tuned = tracer_for(net, sae, "layers.24", max_steps=30)
-    rows = shard(SHARD_ON_GPU // shrink)
-    tuned(rows)  # To warm up.
-    lap = median_of([timed(lambda: tuned(rows)) for _ in range(repeats)])
-    print(f"{type(tuned.patcher).__name__}, {len(steps_among(lap.result)) / len(rows):.1f} states a prompt")
-    print(f"{len(rows) / lap.seconds:.0f} prompts a second (aim: 400)")
-    if gpu:
-        print(f"{torch.cuda.max_memory_allocated() / 1e9:.1f} GB on {torch.cuda.get_device_name()} (target: under 40)")
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument(
-        "--shrink", type=int, default=1, help="divide Llama's widths by this, to try the script on a CPU"
-    )
-    parser.add_argument("--repeats", type=int, default=3)
-    arguments = parser.parse_args()
-    at_llamas_shape(arguments.repeats, arguments.shrink)
-
-
-if __name__ == "__main__":
-    main()

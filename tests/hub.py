@@ -24,6 +24,9 @@ class Hub(http.server.ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.fetched = []
         """The files that were asked for whole."""
+        self.failures = []
+        """Statuses to answer with, one after another, to the requests whose path has `failing` in it."""
+        self.failing = ""
 
     def folder(self, repository, subfolder=""):
         folder = self.root / repository / self.main / subfolder
@@ -34,6 +37,8 @@ class Hub(http.server.ThreadingHTTPServer):
 class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         path = unquote(urlsplit(self.path).path)
+        if self.server.failures and self.server.failing in path:
+            return self.answer(self.server.failures.pop(0), b"", {"Retry-After": "0"})
         asked = API.fullmatch(path) or FILE.fullmatch(path)
         commit = self.server.main if asked["revision"] in (None, "main") else asked["revision"]
         folder = self.server.root / asked["repository"] / commit

@@ -24,16 +24,10 @@ from fpray.models.language.model import LanguageModel
 sys.path.append(str(Path(__file__).parents[2] / "tests" / "gpu"))
 from second_device import NAME, USAGE
 
-RANK = 8
 M_MMAP_MAX = -4
 AIMED_AT = "TopK, 30 steps"
 """The aim is 1 ms a prompt, and as many waits as a small shard has."""
-CASES = {
-    AIMED_AT: (shapes.wandering_sae, 4096, 30),
-    "TopK, 300 steps": (shapes.wandering_sae, 4096, 300),
-    "TopK that diverges": (shapes.diverging_sae, 4096, 500),
-    "JumpReLU that diverges": (shapes.flooding_sae, 8192, 500),
-}
+LATENTS = 4096
 COLUMNS = ["SAE", "prompts", "states", "last latents", "host ms", "kernels", "waits", "tables MB", "device GB"]
 
 
@@ -45,12 +39,10 @@ def keep_all_memory():
 
 
 def thin_llama():
-    """All its blocks, and so all its calls, with next to no arithmetic."""
-    thin = {"intermediate_size": RANK, "head_dim": RANK, "num_attention_heads": 1, "num_key_value_heads": 1}
-    net = shapes.random_llama(**thin, tie_word_embeddings=True, dtype="float32").to(NAME)
+    net = shapes.thin_llama().to(NAME)
     lm = LanguageModel(net, shapes.tokenizer())
-    few_columns = net.lm_head.weight[:, :RANK].T.contiguous()
-    lm.head = lambda hidden: hidden[..., :RANK] @ few_columns
+    few_columns = net.lm_head.weight[:, : shapes.RANK].T.contiguous()
+    lm.head = lambda hidden: hidden[..., : shapes.RANK] @ few_columns
     return lm
 
 
@@ -75,15 +67,15 @@ def measure(work, shard):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--only", choices=CASES, nargs="+", default=list(CASES))
+    parser.add_argument("--only", choices=shapes.CASES, nargs="+", default=list(shapes.CASES))
     arguments = parser.parse_args()
     torch.set_num_threads(1)  # Threads that wait for work would take the host's core.
     keep_all_memory()
     lm = thin_llama()
     rows = []
     for title in arguments.only:
-        make_sae, n_latents, max_steps = CASES[title]
-        work = sae_worker(lm, make_sae(n_latents), "layers.23", max_steps)
+        make_sae, max_steps = shapes.CASES[title]
+        work = sae_worker(lm, make_sae(LATENTS), "layers.23", max_steps)
         work(shapes.questions(2))  # To warm up.
         size = shard_on_gpu(max_steps)
         counts = [size // 8, size] if title == AIMED_AT else [size]

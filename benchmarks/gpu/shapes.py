@@ -18,11 +18,11 @@ VOCABULARY = 128_256
 BLOCKS = 32
 LATENTS = 131_072
 K = 192
-BOS = 128_000
+SPECIAL_TOKENS = 256
+BOS = VOCABULARY - SPECIAL_TOKENS
+RANK = 8
 QUESTIONS_FILE = Path(str(files("fpray.demo") / "questions.csv"))
 QUESTIONS = open_prompts(Data(source=str(QUESTIONS_FILE)), Path())
-LARGEST_OF_MANY = {4096: 2.1, 8192: 2.4, 131_072: 3.25}
-"""The root mean square of the largest 192 of so many normal numbers."""
 
 
 def llama_config(**changes):
@@ -52,16 +52,23 @@ def random_llama(**changes):
     return AutoModelForCausalLM.from_config(llama_config(**changes)).eval().requires_grad_(False)
 
 
-def tokenizer():
+def thin_llama(**changes):
+    """All its calls, with next to no arithmetic in its blocks."""
+    thin = {"intermediate_size": RANK, "head_dim": RANK, "num_attention_heads": 1, "num_key_value_heads": 1}
+    return random_llama(**thin, tie_word_embeddings=True, dtype="float32", **changes)
+
+
+def tokenizer(size=VOCABULARY):
     """A token for each word and sign of the shipped questions, which is about how Llama's own cuts them."""
     texts = [f"{row.input} {row.columns['answer']}" for row in QUESTIONS.read(range(len(QUESTIONS)))]
     words = sorted({word for text in texts for word in re.findall(r"\w+|[^\w\s]+", text)})
-    tokens = [*words, *(f"token{number}" for number in range(len(words), VOCABULARY))]
-    tokens[BOS : BOS + 3] = ["<|begin_of_text|>", "<|end_of_text|>", "<|unknown|>"]
+    tokens = [*words, *(f"token{number}" for number in range(len(words), size))]
+    bos = size - SPECIAL_TOKENS
+    tokens[bos : bos + 3] = ["<|begin_of_text|>", "<|end_of_text|>", "<|unknown|>"]
     inner = Tokenizer(models.WordLevel({token: number for number, token in enumerate(tokens)}, "<|unknown|>"))
     inner.pre_tokenizer = pre_tokenizers.Whitespace()
-    inner.post_processor = processors.TemplateProcessing("<|begin_of_text|> $A", special_tokens=[(tokens[BOS], BOS)])
-    return PreTrainedTokenizerFast(tokenizer_object=inner, bos_token=tokens[BOS], eos_token=tokens[BOS + 1])
+    inner.post_processor = processors.TemplateProcessing("<|begin_of_text|> $A", special_tokens=[(tokens[bos], bos)])
+    return PreTrainedTokenizerFast(tokenizer_object=inner, bos_token=tokens[bos], eos_token=tokens[bos + 1])
 
 
 def questions(count):
@@ -73,7 +80,8 @@ def questions(count):
 def wandering_sae(n_latents):
     """A TopK that keeps the norm, and never settles or repeats. Every trace takes all its steps."""
     W_enc, W_dec = _directions(n_latents)
-    W_enc *= (WIDTH / K) ** 0.5 / LARGEST_OF_MANY[n_latents]
+    codes = (normalize(torch.randn(16, WIDTH)) @ W_enc.T).topk(K).values
+    W_enc /= codes.norm(dim=1).mean()
     return Sae(activation="topk", k=K, W_enc=W_enc, W_dec=W_dec, **_no_biases(n_latents))
 
 
@@ -92,6 +100,15 @@ def flooding_sae(n_latents):
     _plant_growth(W_enc, W_dec, K)
     threshold = torch.full((n_latents,), 1e-3)
     return Sae(activation="jumprelu", W_enc=W_enc, W_dec=W_dec, threshold=threshold, **_no_biases(n_latents))
+
+
+CASES = {
+    "TopK, 30 steps": (wandering_sae, 30),
+    "TopK, 500 steps": (wandering_sae, 500),
+    "TopK that diverges": (diverging_sae, 500),
+    "JumpReLU that diverges": (flooding_sae, 500),
+}
+"""Each with its `max_steps`."""
 
 
 def _directions(n_latents):

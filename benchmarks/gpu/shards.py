@@ -22,5 +22,8 @@ def sae_worker(lm, sae, module, max_steps):
     plan = family("sae").plan_objects(job, (lm.net, lm.tokenizer, Unused()), ["-"], None)
     tracer = SaeTracer(lm, sae, job, job.properties)
     tabulator = tabulator_for(Experiment(plan))
-    gc.freeze()  # As a worker does.
+    # As a worker does when it takes up new work.
+    gc.unfreeze()
+    gc.collect()
+    gc.freeze()
     return lambda shard: tabulator.of_shard(shard, tracer(shard)).tables

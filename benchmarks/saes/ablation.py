@@ -8,22 +8,20 @@ as scoring its states would change no outcome.
 
 import argparse
 import json
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
-import torch
 from train import LATENTS, LONGEST_TEXT, MODEL, activations, fortunes
 from transformers import AutoTokenizer
 
 import fpray
 from fpray.cli.output import write
-from fpray.families.sae import theory
-from fpray.families.sae.drivers import MOST_DRIVERS
+from fpray.families.sae.drivers import drivers
 from fpray.families.sae.escape import escapes
 from fpray.families.sae.settings import Autoencoding
 from fpray.families.sae.sources.files import find_in_files
-from fpray.families.sae.system import Reconstructing, finite_part, first_activation
-from fpray.recursion.loop import recurse
+from fpray.families.sae.system import Reconstructing
 
 TEXTS = 200
 TOKENS = 500
@@ -40,11 +38,11 @@ def starts_by_layer():
     texts = [tokens[:LONGEST_TEXT] for tokens in tokenizer(fortunes()[-TEXTS:], add_special_tokens=False)["input_ids"]]
     for layer, z in activations(texts, tokenizer.bos_token_id):
         drawn = np.random.RandomState(0).permutation(len(z))[:TOKENS]
-        yield layer, [first_activation(vector) for vector in z[drawn].numpy()]
+        yield layer, z[drawn]
 
 
 def traced_without(sae, latents, starts, max_steps):
-    return recurse(Reconstructing(sae.without(latents), torch.device("cpu")), starts, max_steps)
+    return Reconstructing(sae.without(latents), starts).run(max_steps)
 
 
 def fate(traces, max_steps):
@@ -65,20 +63,19 @@ def for_all_tokens(sae, named, commonest, starts, max_steps):
 
 def for_each_token(sae, starts, max_steps):
     """The fates of tokens that have drivers: as they are, without their own, and without as many of their latents."""
-    diverged = [trace for trace in traced_without(sae, [], starts, max_steps) if trace.diverged_step]
-    diverged = diverged[:TOKENS_WITH_THEIR_OWN]
+    system = Reconstructing(sae, starts, stored=LATENTS)
+    traces = system.run(max_steps)
+    diverged = [row for row, trace in enumerate(traces) if trace.diverged_step][:TOKENS_WITH_THEIR_OWN]
+    all_drivers = drivers(sae, escapes(sae, system, traces, diverged), range(len(traces)))
     stream = np.random.RandomState(0)
     untouched, without_drivers, without_random = [], [], []
-    for trace, escape in zip(diverged, escapes(sae, [finite_part(trace.path) for trace in diverged]), strict=True):
-        mode = escape and theory.leading_mode(theory.AffineMap.of(sae, escape.latents))
-        if not mode or not mode.leads_to(escape.direction):
-            continue
-        drivers = escape.latents[np.argsort(-mode.parts)[:MOST_DRIVERS]]
-        ever_active = np.unique(np.concatenate([state.latents for state in trace.path[1:]]))
-        others = stream.permutation(ever_active)[: len(drivers)]
-        untouched.append(trace)
-        without_drivers += traced_without(sae, drivers.tolist(), trace.path[:1], max_steps)
-        without_random += traced_without(sae, others.tolist(), trace.path[:1], max_steps)
+    for row, its_drivers in groupby(all_drivers, key=lambda driver: driver.input_id):
+        named = [driver.latent for driver in its_drivers]
+        ever_active = np.unique(np.concatenate([state.latents for state in traces[row].path[1:]]))
+        others = stream.permutation(ever_active)[: len(named)]
+        untouched.append(traces[row])
+        without_drivers += traced_without(sae, named, starts[row : row + 1], max_steps)
+        without_random += traced_without(sae, others.tolist(), starts[row : row + 1], max_steps)
     return len(untouched), [fate(traces, max_steps) for traces in (untouched, without_drivers, without_random)]
 
 
@@ -92,7 +89,7 @@ def main():
     parser.add_argument("saes")
     arguments = parser.parse_args()
     run = fpray.open(arguments.run)
-    drivers = run.sql("drivers").select("name, latent").fetchall()
+    named_by_run = run.sql("drivers").select("name, latent").fetchall()
     all_starts = dict(starts_by_layer())
 
     for_all = []
@@ -104,7 +101,7 @@ def main():
         sae = found.load()
         starts = all_starts[int(hookpoint.rpartition("-")[2])]
 
-        named = [latent for its_name, latent in drivers if its_name == name]
+        named = [latent for its_name, latent in named_by_run if its_name == name]
         commonest = [latent for (latent,) in run.sql(COMMONEST, [experiment, len(named)]).fetchall()]
         for_all.append([hookpoint, *in_words(for_all_tokens(sae, named, commonest, starts, settings["max_steps"]))])
         n_tokens, fates = for_each_token(sae, starts, settings["max_steps"])

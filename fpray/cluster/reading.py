@@ -10,8 +10,8 @@ from fpray.core.work import InputRow, Reader
 
 STORE_LOCATION = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_REGION", "AWS_DEFAULT_REGION")
 """The variables that say where the store is. They are all that a worker is told."""
-STORE_ACCESS = ("AWS_", "GOOGLE_")
-"""How the names of all that a store's client reads begin. These hold secrets, and stay on the driver's machine."""
+STORE_ACCESS = ("AWS_", "GOOGLE_", "HOME")
+"""How the names of all that a store's client reads begin. These lead to secrets, and stay on the driver's machine."""
 
 
 class Unread(NamedTuple):

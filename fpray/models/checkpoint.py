@@ -86,9 +86,9 @@ class HubFiles:
             # Where the hub gives no list of the files, the client returns whatever is cached. A dry run raises instead.
             has_all_named = all((folder / pattern).is_file() for pattern in patterns)
             has_been_used = any(folder.glob("*.safetensors"))
-            if not has_all_named and not has_been_used:
-                download(dry_run=True)
-            return folder
+            if has_all_named or has_been_used or all(file.is_cached for file in download(dry_run=True)):
+                return folder
+            return whole_folder()  # The hub has recovered in between.
 
         return from_hub(self.repository, self.key, whole_folder)
 

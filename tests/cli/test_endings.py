@@ -106,6 +106,18 @@ def test_ctrl_c_is_clean_at_any_moment(ray_cluster, folder, moment):
     assert_resumes(folder)
 
 
+@pytest.mark.parametrize("moment", ["planning", "work"])
+def test_a_batch_systems_sigterm_to_every_process_is_as_clean(ray_cluster, folder, moment):
+    def terminate_all(driver, descendants):
+        for process in (driver, *descendants):
+            with suppress(psutil.NoSuchProcess):
+                process.terminate()
+
+    status, said = disturbed(folder, moment, terminate_all)
+    assert status == 143 and not any("Traceback" in line or line.startswith("fpray:") for line in said), said
+    assert_resumes(folder)
+
+
 @pytest.mark.parametrize(("name", "moment"), [("raylet", "waiting"), ("raylet", "work"), ("gcs_server", "waiting")])
 def test_a_dead_ray_is_named_and_no_input_takes_the_blame(ray_cluster, folder, name, moment):
     def kill_it(driver, descendants):

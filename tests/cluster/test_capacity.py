@@ -44,14 +44,14 @@ def test_the_scarcest_resource_of_each_node_sets_the_room(asked, room):
 
 @pytest.mark.parametrize(("fits_a_node", "seconds"), [(False, [1, 62, 123]), (True, [16, 77, 138])])
 def test_a_wait_is_mentioned_once_a_minute_and_given_up_at_its_limit(fits_a_node, seconds):
-    wait = ResourceWait(now=0)
+    wait = ResourceWait(0, lambda: None)
     assert [now for now in range(1, 151) if wait.lacking("a node", 150, fits_a_node, now)] == seconds
     with pytest.raises(RunError, match="For 150 s the cluster has not had a node"):
         wait.lacking("a node", 150, fits_a_node, now=151)
 
 
 def test_a_second_wait_is_timed_and_mentioned_anew():
-    wait = ResourceWait(now=0)
+    wait = ResourceWait(0, lambda: None)
     wait.lacking("a node", 10, fits_a_node=False, now=9)
     wait.reset(now=10)
     waiting = wait.lacking("a node", 10, fits_a_node=False, now=12)

@@ -1,4 +1,4 @@
-"""The two cluster files, against Ray's own schema, commands and autoscaler, and against the fpray that they run.
+"""The cluster files and the image, against Ray's schema, commands and autoscaler, and the fpray that they run.
 
 Nothing here starts Ray, or runs any command of theirs.
 """
@@ -7,10 +7,12 @@ import re
 import shlex
 import tomllib
 
+import kubernetes_validate
 import pytest
 import typer
 import yaml
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscaling_config_from_ray_cr
 from ray.autoscaler._private.resource_demand_scheduler import get_bin_pack_residual
 from ray.autoscaler._private.util import prepare_config, validate_config
@@ -24,6 +26,7 @@ from fpray.job.file import load
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 AWS_PROVIDER_KEYS = {"type", "region", "availability_zone", "use_internal_ips", "cache_stopped_nodes"}
+DOCKERFILE = (ROOT / "Dockerfile").read_text()
 
 
 def read(name):
@@ -96,10 +99,9 @@ def test_no_provider_key_is_misspelt(aws):
     assert aws["provider"].keys() <= AWS_PROVIDER_KEYS
 
 
-def test_only_the_workers_are_spot_machines(aws):
-    assert "InstanceMarketOptions" not in head_of(aws)["node_config"]
-    for node_type in worker_types(aws).values():
-        assert node_type["node_config"]["InstanceMarketOptions"] == {"MarketType": "spot"}
+def test_only_the_workers_without_a_gpu_are_spot_machines(aws):
+    node_types = aws["available_node_types"]
+    assert [name for name in node_types if "InstanceMarketOptions" in node_types[name]["node_config"]] == ["cpu"]
 
 
 @pytest.mark.parametrize(("job", "node_types"), [("quickstart", ["cpu", "gpu"]), ("llama-3.1", ["gpu"])])
@@ -123,16 +125,32 @@ def test_the_workers_join_the_port_that_the_head_opens(aws):
     assert worker["address"] == f"$RAY_HEAD_IP:{head['port']}"
 
 
-def test_both_files_name_one_ray_that_fpray_accepts(aws, rayjob):
-    (pinned,) = re.findall(r"\bray==(\S+)", " ".join(aws["setup_commands"]))
-    (accepted,) = [wanted.specifier for wanted in map(Requirement, PROJECT["dependencies"]) if wanted.name == "ray"]
-    assert pinned in accepted
-    assert rayjob["rayClusterSpec"]["rayVersion"] == pinned
+@pytest.mark.parametrize("name", ["cluster.yaml", "Dockerfile"])
+def test_all_that_a_node_installs_is_pinned_to_a_version_that_fpray_accepts(name, rayjob):
+    lines = (ROOT / "constraints.txt").read_text().splitlines()
+    pins = {canonicalize_name(line.split("==")[0]): line.split("==")[1] for line in lines if line[0] != "#"}
+    (extras,) = re.findall(r"--constraint \S*constraints.txt \S+\[(\S+)\]", (ROOT / name).read_text())
+    of_extras = [line for extra in extras.split(",") for line in PROJECT["optional-dependencies"][extra]]
+    for wanted in map(Requirement, [*PROJECT["dependencies"], *of_extras]):
+        assert pins[canonicalize_name(wanted.name)] in wanted.specifier
+    assert rayjob["rayClusterSpec"]["rayVersion"] == pins["ray"]
 
 
-def test_the_nodes_install_an_extra_that_exists(aws):
-    (extra,) = re.findall(r"\$wheel\[(\w+)\]", " ".join(aws["setup_commands"]))
-    assert extra in PROJECT["optional-dependencies"]
+def test_the_image_copies_files_that_exist_and_that_the_builder_is_sent():
+    sent = {line[1:] for line in (ROOT / ".dockerignore").read_text().splitlines() if line.startswith("!")}
+    copied = {source for line in re.findall(r"^COPY (.*) \S+$", DOCKERFILE, re.M) for source in line.split()}
+    assert copied == sent and all((ROOT / source).exists() for source in copied)
+    assert {PROJECT["readme"], *PROJECT["license-files"]} <= copied
+
+
+def test_kubernetes_accepts_the_pods(rayjob):
+    """No package has KubeRay's own schema, most of which is that of a pod."""
+    cluster = rayjob["rayClusterSpec"]
+    for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"]):
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pod"}} | group["template"]
+        kubernetes_validate.validate(pod, kubernetes_validate.latest_version(), strict=True)
+        (container,) = pod["spec"]["containers"]
+        assert "ephemeral-storage" in container["resources"]["limits"]
 
 
 def test_the_aws_cluster_is_closed(aws):

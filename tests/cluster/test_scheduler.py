@@ -5,12 +5,15 @@ Ray's workers can't import this file, so all that they run is a lambda or a nest
 
 import os
 import time
+import tracemalloc
 import uuid
 from types import SimpleNamespace
 
 import pytest
+import torch
 
 from fpray.cluster.events import Done, Failed, Progress
+from fpray.cluster.pickling import put_pickled
 from fpray.cluster.scheduler import Scheduler
 from fpray.core.errors import JobError
 from fpray.core.settings import Resources
@@ -45,6 +48,17 @@ def test_a_worker_keeps_its_model_through_a_sweep():
     models, set_ups = zip(*(event.result for event in events), strict=True)
     assert [models.index(model) for model in models] == [0, 0, 0, 0, 4, 4]
     assert [set_ups.index(set_up) for set_up in set_ups] == [0, 0, 2, 2, 4, 4]
+
+
+def test_a_large_tensor_reaches_a_worker_whole_and_writable_and_is_not_copied_on_the_way():
+    weights = torch.arange(2**23, dtype=torch.float32).view(2**11, -1).bfloat16()
+    (done,) = execute(toy_work("work", lambda model: lambda rows: weights.neg_().T[5], [range(1)]))
+    assert torch.equal(done.result, -weights[:, 5])
+    tracemalloc.start()
+    put_pickled(weights)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < weights.nbytes / 10
 
 
 def test_an_input_that_raises_is_the_only_one_to_fail():

@@ -1,9 +1,13 @@
 """The writer on toy tables, held against what a plain Parquet reader finds in the folder."""
 
+import os
+from unittest.mock import patch
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from fpray.core.errors import RunError
 from fpray.store.folder import LocalFolder
 from fpray.store.manifest import Entry, Facts, Manifest
 from fpray.store.status import status
@@ -77,6 +81,23 @@ def test_forgetting_an_experiment_deletes_its_parts_and_nobody_elses_file(writer
     writer.forget(["a"])
     assert stored_ids(tmp_path) == [9] and manifest_in(tmp_path).done("a") == 0
     assert (tmp_path / "traces" / "_mine.parquet").exists()
+
+
+def test_adopting_reads_no_part_that_is_as_it_was_listed(writer, tmp_path):
+    later = reopened(tmp_path)
+    with patch.object(later.folder, "read", wraps=later.folder.read) as read:
+        assert later.adopt("toy", {"a": entry(), "b": entry()}, {"traces": SCHEMA}) == []
+    assert later.manifest.parts("traces") and read.call_count == 0
+
+
+def test_damage_that_no_listing_shows_is_never_written_into_a_new_part(writer, tmp_path):
+    file = tmp_path / writer.manifest.parts("traces")[0].file
+    before = file.stat()
+    file.write_bytes(bytes(before.st_size))
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    wider = SCHEMA.append(pa.field("new", pa.int64()))
+    with pytest.raises(RunError, match=r"is damaged\. Delete it"):
+        reopened(tmp_path).adopt("toy", {"a": entry(), "b": entry()}, {"traces": wider})
 
 
 def test_adopting_drops_what_is_damaged_and_what_another_model_gave(writer, tmp_path):

@@ -65,7 +65,8 @@ def s3(sealed, tmp_path_factory):
     if not weed:
         pytest.skip("needs SeaweedFS's `weed`, on the PATH or in FPRAY_WEED")
     folder = tmp_path_factory.mktemp("s3")
-    user = {"name": "test", "credentials": [{"accessKey": "test", "secretKey": "test"}], "actions": ["Admin"]}
+    keys = [{"accessKey": "test", "secretKey": "test"}, {"accessKey": "driver", "secretKey": "the-drivers-own-secret"}]
+    user = {"name": "test", "credentials": keys, "actions": ["Admin"]}
     (folder / "s3.json").write_text(json.dumps({"identities": [user]}))
     options = [f"-dir={folder}", f"-s3.config={folder}/s3.json", f"-s3.port={S3_PORT}", "-volume.port=8380"]
     options += ["-ip=127.0.0.1", "-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.max=100"]
@@ -93,11 +94,16 @@ class Nodes:
         self.cluster = Cluster(initialize_head=True, head_node_args=head | {"_system_config": health})
         self.workers = [self.add(), self.add()]
 
-    def add(self):
+    def add(self, **resources):
         start = services.start_ray_process
         hiding = ["unshare", "--mount", "sh", "-c", f'mount -t tmpfs none {self.private} && exec "$@"', "-"]
         with patch.object(services, "start_ray_process", lambda line, *a, **k: start([*hiding, *line], *a, **k)):
-            return self.cluster.add_node(num_cpus=1, object_store_memory=200 << 20)
+            return self.cluster.add_node(num_cpus=1, object_store_memory=200 << 20, **resources)
+
+
+@pytest.fixture(scope="session")
+def start_nodes():
+    return Nodes
 
 
 @pytest.fixture(scope="module")

@@ -13,6 +13,7 @@ import pyarrow.fs
 import pyarrow.parquet
 import pytest
 import ray
+import torch
 from language import save_sparsify, tiny, tokenizer
 from support import (
     DEMO,
@@ -269,6 +270,15 @@ def test_a_request_that_no_node_meets_is_named_and_given_up(nodes, tmp_path):
     result = command("run", saved(job(resources={"gpus": 1, "wait": 2}), tmp_path), "--out", tmp_path / "run")
     assert result.code == 1 and "Waiting for a node with 1 CPU and 1 GPU" in result.err
     assert "For 2 s the cluster has not had" in result.err
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine's GPU works")
+def test_a_worker_that_cannot_use_its_gpu_stops_the_run(nodes, tmp_path):
+    node = nodes.add(num_gpus=1)
+    result = command("run", saved(job(), tmp_path), "--out", tmp_path / "run")
+    nodes.cluster.remove_node(node)
+    assert result.code == 1 and "was given a GPU, and can't use it" in result.err, result.err
+    assert f"torch {torch.__version__}" in result.err and ("driver" in result.err or "for CPUs" in result.err)
 
 
 def test_a_node_dies_in_mid_shard(nodes, clean, tmp_path):
