@@ -5,7 +5,7 @@
 #SBATCH --job-name=fpray
 #SBATCH --ntasks-per-node=1
 #SBATCH --cpus-per-task=8
-#SBATCH --mem-per-cpu=8G
+#SBATCH --mem=64G
 #SBATCH --requeue
 #SBATCH --open-mode=append
 set -euo pipefail
@@ -33,20 +33,28 @@ echo '{}' >"$RAY_TMPDIR/home/ray_bootstrap_config.yaml"
 HOME=$RAY_TMPDIR/home ray start --head --node-ip-address "$address" --port "$port" --num-cpus 0 --num-gpus 0 \
   --include-dashboard false --ray-client-server-port "$(free_port)" "${options[@]}" >"$RAY_TMPDIR/head.log" 2>&1 &
 head=$!
+trap 'kill $(jobs -p) 2>/dev/null || true; wait' EXIT
 until ray health-check --address "$address:$port" 2>/dev/null; do
   kill -0 "$head" 2>/dev/null || { cat "$RAY_TMPDIR/head.log" >&2; exit 1; }
   sleep 1
 done
 
-# Ray would count a machine's cores and memory, and not the job's. Slurm ends all these processes with the job.
+# Ray would count a machine's cores and memory, and not the job's.
 memory=$(((${SLURM_MEM_PER_NODE:-$((${SLURM_MEM_PER_CPU:-0} * SLURM_CPUS_PER_TASK))}) << 20))
 [ "$memory" = 0 ] || options+=(--memory "$memory")
 options+=(--address "$address:$port" --num-cpus "$SLURM_CPUS_PER_TASK")
-{
-  # Each has a folder of its own, as one shares its machine with the head.
-  srun --no-kill --kill-on-bad-exit=0 --cpus-per-task "$SLURM_CPUS_PER_TASK" \
-    bash -c 'exec ray start --temp-dir "$RAY_TMPDIR/$SLURMD_NODENAME" "$@"' - "${options[@]}" >/dev/null || true
-  kill $$ 2>/dev/null && echo "Ray has ended on every node, so the run stops." >&2
-} &
+# Each has a folder of its own, as one shares its machine with the head.
+srun --no-kill --kill-on-bad-exit=0 --cpus-per-task "$SLURM_CPUS_PER_TASK" \
+  bash -c 'exec ray start --temp-dir "$RAY_TMPDIR/$SLURMD_NODENAME" "$@"' - "${options[@]}" >"$RAY_TMPDIR/nodes.log" 2>&1 &
+nodes=$!
 
-exec fpray "$@" --address "$address:$port"
+fpray "$@" --address "$address:$port" &
+driver=$!
+while kill -0 "$driver" 2>/dev/null; do
+  if ! kill -0 "$nodes" 2>/dev/null; then
+    echo "Ray has ended on every node:" | cat - "$RAY_TMPDIR/nodes.log" >&2
+    exit 1
+  fi
+  sleep 1
+done
+wait "$driver"

@@ -22,7 +22,7 @@ def sae_worker(lm, sae, module, max_steps):
     plan = family("sae").plan_objects(job, (lm.net, lm.tokenizer, Unused()), ["-"], None)
     tracer = SaeTracer(lm, sae, job, job.properties)
     tabulator = tabulator_for(Experiment(plan))
-    # As a worker does when it takes up new work.
+    # As a worker does when it loads a model.
     gc.unfreeze()
     gc.collect()
     gc.freeze()

@@ -59,6 +59,8 @@ class Scheduler:
         self.reader = _start_reader()
         self.progress_queue: Queue | None = None
         self.a_worker_has_read = False
+        self.with_split_shards: set[str] = set()
+        """The keys of the work of which the user has been told that."""
 
         self.pool: WorkerPool
         self.queue: ShardQueue
@@ -182,7 +184,7 @@ class Scheduler:
         self.queue.workers_can_read = False
         return [Notice(f"The driver's machine reads the data for all workers, as one of them can't: {error}")]
 
-    def _handle_failure(self, shard: Shard, error: RayError) -> list[Done | Failed]:
+    def _handle_failure(self, shard: Shard, error: RayError) -> list[Failed | Notice]:
         try:
             rows = ray.get(self.queue.read_here(shard))
         except RayError as read_error:
@@ -193,6 +195,10 @@ class Scheduler:
         match policy.decide(shard.attempt, incident, rows):
             case Retry(attempts):
                 self.queue.retry(shard, attempts)
+                if len(attempts) > 1 and shard.active.work.key not in self.with_split_shards:
+                    # If its pieces succeed, nothing else would tell why the run is slow.
+                    self.with_split_shards.add(shard.active.work.key)
+                    return [Notice(f"A shard of {len(rows):,} inputs failed, and runs in pieces: {incident.cause}")]
             case Blame(failed):
                 return [failed]
             case Defer():

@@ -104,19 +104,19 @@ class Worker:
         self._drop_work()
         self.loaded = None
         self.model = None
+        gc.unfreeze()
         gc.collect()
         self.model = _set_up(load, device)
+        # A shard's many rows set off full collections, each of which would walk all of torch and transformers.
+        gc.freeze()
         self.loaded = (model_key, device)
 
     def _start_work(self, work_key: str, start: Pickled) -> None:
         self._drop_work()
         self.process = _set_up(start, self.model)
         self.work_key = work_key
-        # A shard's many rows set off full collections, each of which would walk all of torch and transformers.
-        gc.freeze()
 
     def _drop_work(self) -> None:
-        gc.unfreeze()
         self.work_key = None
         self.process = None
 

@@ -2,6 +2,7 @@
 
 import getpass
 import hashlib
+import json
 import tempfile
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -82,15 +83,22 @@ class HubFiles:
         download = partial(snapshot_download, self.repository, revision=self.revision, allow_patterns=list(patterns))
 
         def whole_folder() -> Path:
-            folder = Path(download())
             # Where the hub gives no list of the files, the client returns whatever is cached. A dry run raises instead.
-            has_all_named = all((folder / pattern).is_file() for pattern in patterns)
-            has_been_used = any(folder.glob("*.safetensors"))
-            if has_all_named or has_been_used or all(file.is_cached for file in download(dry_run=True)):
+            folder = Path(download())
+            if _is_plainly_whole(folder, patterns) or all(file.is_cached for file in download(dry_run=True)):
                 return folder
-            return whole_folder()  # The hub has recovered in between.
+            raise ConnectionResetError("The hub gave its list only to the dry run.")
 
         return from_hub(self.repository, self.key, whole_folder)
+
+
+def _is_plainly_whole(folder: Path, patterns: Sequence[str]) -> bool:
+    """It has every file by name, or all of a model's weights. So a cache serves without the hub."""
+    if all((folder / pattern).is_file() for pattern in patterns):
+        return True
+    index = folder / "model.safetensors.index.json"
+    weights = json.loads(index.read_bytes())["weight_map"].values() if index.is_file() else ["model.safetensors"]
+    return all((folder / file).is_file() for file in weights)
 
 
 def commit_of(repository: str, revision: str | None, repo_type: str | None, key: str) -> str:

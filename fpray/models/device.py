@@ -3,6 +3,7 @@
 import ctypes
 import platform
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -36,7 +37,9 @@ def default_device() -> str:
     """The GPU, if there is one that can be used."""
     try:
         return working_gpu()
-    except RunError:
+    except RunError as error:
+        if torch.accelerator.device_count() > 0:
+            warnings.warn(f"fpray works on the CPU: {error}", stacklevel=2)
         return "cpu"
 
 
@@ -47,6 +50,9 @@ def prepare(device: str) -> None:
         torch.backends.cudnn.allow_tf32 = False
         torch.backends.cuda.matmul.allow_tf32 = False
         torch.backends.cudnn.deterministic = True
+        # Torch compiles these at their first use, and many a node has no C compiler.
+        for switch in _switches_of_compiled_kernels():
+            switch.write(False)
     elif platform.libc_ver()[0] == "glibc":
         _keep_freed_memory()
 
@@ -90,7 +96,14 @@ def _switches() -> list[Switch]:
         Switch(torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
         *(_attribute(cudnn, name) for name in ("enabled", "benchmark", "deterministic", "allow_tf32")),
         *(_attribute(owner, "fp32_precision") for owner in with_precision),
+        *_switches_of_compiled_kernels(),
     ]
+
+
+def _switches_of_compiled_kernels() -> list[Switch]:
+    """Those that a newer torch puts in the place of some of its own, one for each language that they are written in."""
+    native: Any = getattr(torch.backends, "python_native", None)
+    return [_attribute(getattr(native, name), "enabled") for name in native.available_dsls] if native else []
 
 
 def _attribute(owner: object, name: str) -> Switch:

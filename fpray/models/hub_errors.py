@@ -12,7 +12,7 @@ from fpray.core.uris import patiently
 PATIENCE_SECONDS = 360.0
 """The hub counts requests over five minutes."""
 HOW_TO_LOG_IN = "Log in with `hf auth login`, or set HF_TOKEN."
-DROPPED_CONNECTIONS = ("ReadError", "ReadTimeout", "RemoteProtocolError", "ConnectionResetError")
+DROPPED_CONNECTIONS = ("ConnectTimeout", "ReadError", "ReadTimeout", "RemoteProtocolError", "ConnectionResetError")
 """By name, as the hub's client has changed its HTTP library more than once."""
 T = TypeVar("T")
 
@@ -74,7 +74,7 @@ def _of_status(status: int, repository: str, key: str) -> Exception:
         )
     if status == HTTPStatus.TOO_MANY_REQUESTS:
         return OSError("the hub is limiting the rate of requests (429).")
-    if status >= HTTPStatus.INTERNAL_SERVER_ERROR:
+    if status >= HTTPStatus.INTERNAL_SERVER_ERROR or status == HTTPStatus.REQUEST_TIMEOUT:
         return OSError(f"the hub is failing ({status}).")
     return RunError(f"The hub didn't give {repository} ({status}).")
 

@@ -67,7 +67,8 @@ def test_an_input_that_raises_is_the_only_one_to_fail():
             raise ValueError("no luck")
         return [row.id for row in rows]
 
-    failed, *done = execute(toy_work("work", lambda model: process, [range(5)]))
+    notice, failed, *done = execute(toy_work("work", lambda model: process, [range(5)]))
+    assert notice.message == "A shard of 5 inputs failed, and runs in pieces: ValueError: no luck"
     assert failed == Failed("work", InputRow(0, None, {}), "ValueError: no luck")
     assert [(list(event.ids), event.result) for event in done] == [([1], [1]), ([2, 3, 4], [2, 3, 4])]
 
@@ -101,7 +102,7 @@ def test_an_actor_that_ends_is_replaced_and_the_cause_is_reported(fault, cause):
             os._exit(1)
         raise RuntimeError("CUDA error: device-side assert")
 
-    done, failed = execute(toy_work("work", lambda model: process, [range(2)], pooled=True, timeout=1))
+    _, done, failed = execute(toy_work("work", lambda model: process, [range(2)], pooled=True, timeout=1))
     assert (done.ids, failed.row.id, failed.cause) == (range(1), 1, cause)
 
 

@@ -195,13 +195,29 @@ def run(operation, *args, **kwargs):
         kwargs["generator"] = STREAM
     # In `t % 10` the number arrives as it is, and only the packet finds the overload that takes one.
     has_number = any(str(one.type) == "Tensor" and isinstance(arguments.get(one.name), int | float) for one in declared)
-    result = (operation.overloadpacket if has_number else operation)(*args, **kwargs)
+    if operation._schema.name in PRODUCTS and args[0].dtype == torch.bfloat16 and "out" not in kwargs:
+        # A GPU adds up in float32 too, and many a CPU takes ten times as long in bfloat16.
+        result = operation(*(factor.float() for factor in args), **kwargs).bfloat16()
+    elif operation._schema.name == "aten::_linalg_solve_ex":
+        result = on_one_thread(operation, *args, **kwargs)
+    else:
+        result = (operation.overloadpacket if has_number else operation)(*args, **kwargs)
 
     for tensor, host in aliases:
         was_resized = tensor.shape != host.shape or (tensor.numel() > 0 and tensor.data_ptr() != host.data_ptr())
         if was_resized:
             point(tensor, host)
     return pytree.tree_map(lifted, result)
+
+
+def on_one_thread(operation, *args, **kwargs):
+    """With more, MKL fails on a batch of large matrices, which CUDA solves."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        return operation(*args, **kwargs)
+    finally:
+        torch.set_num_threads(threads)
 
 
 def kernel_for(operation, is_view):

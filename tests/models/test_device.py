@@ -13,6 +13,7 @@ from language import PROMPTS, Linear, chat_tokenizer, tiny
 from support import demo_net, images
 
 import fpray
+from fpray.models.device import borrowed_process, prepare
 
 MEDDLING = """
 import random, numpy, torch
@@ -86,6 +87,7 @@ def state_of_process():
         "tf32": (cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32, torch.get_float32_matmul_precision()),
         "cudnn": (cudnn.enabled, cudnn.benchmark, cudnn.deterministic),
         "deterministic": torch.are_deterministic_algorithms_enabled(),
+        "bmm": torch._C._dispatch_dump("aten::bmm").count("inactive"),
         "dtype": torch.get_default_dtype(),
         "grad": torch.is_grad_enabled(),
         "random": (random.getstate(), repr(np.random.get_state()), torch.get_rng_state().tolist()),
@@ -117,6 +119,18 @@ def test_the_process_and_a_classifier_are_as_before(with_tf32, tmp_path, fails):
     with pytest.raises(fpray.JobError, match="on purpose") if fails else nullcontext():
         fpray.trace(net, images(2), "lrp", properties=[f"{tmp_path}/mine.py:meddle"])
     assert (state_of_process(), state_of_model(net)) == before
+
+
+def test_a_gpu_gets_no_kernel_that_torch_would_have_to_compile():
+    def is_replaced():
+        return "CUDA (inactive)" in torch._C._dispatch_dump("aten::bmm")
+
+    if not is_replaced():
+        pytest.skip("this torch compiles none")
+    with borrowed_process():
+        prepare("cuda")
+        assert not is_replaced()
+    assert is_replaced()
 
 
 def test_a_language_model_which_is_not_copied_is_as_before():

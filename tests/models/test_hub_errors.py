@@ -46,6 +46,19 @@ def test_an_error_that_passes_is_waited_out(hub, failing):
     assert not hub.failures and (folder / "model.safetensors").is_file() and (folder / "tokenizer.json").is_file()
 
 
+def test_a_cache_with_some_of_the_weights_is_not_taken_for_whole(hub):
+    from huggingface_hub import hf_hub_download
+
+    served = hub.folder("owner/sharded")
+    tiny().save_pretrained(served, max_shard_size="50KB")
+    *first, last = sorted(file.name for file in served.glob("model-*"))
+    files = loading.pin(CausalModel(source="hf:owner/sharded"), None)
+    for name in (*first, "model.safetensors.index.json"):
+        hf_hub_download("owner/sharded", name)
+    hub.failing, hub.failures = "/tree/", [503] * 30
+    assert first and (files.folder(MODEL_FILES) / last).is_file()
+
+
 def test_a_whole_cache_serves_while_the_hub_fails(hub, monkeypatch):
     monkeypatch.setattr("fpray.models.hub_errors.PATIENCE_SECONDS", 0)
     folder = pinned().folder(MODEL_FILES)

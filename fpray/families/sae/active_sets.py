@@ -85,6 +85,7 @@ class ActiveSets:
         """A hash of each set, by which it can be compared once its latents are gone."""
         mixed = (self.latents + 1) * MIXERS[0]
         mixed = (mixed ^ (mixed >> 32)) * MIXERS[1]
+        mixed = mixed ^ (mixed >> 32)
         return mixed.where(self.is_active, 0).sum(1)
 
     def as_mask(self, n_latents: int) -> Tensor:

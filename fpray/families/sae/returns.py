@@ -1,4 +1,4 @@
-"""Has a path come back to one of its states? It takes as long to tell at step 5,000 as at step 5.
+"""Has a path come back to one of its states? Only the few that are near the new one are looked at.
 
 A repeated set of latents is not a return: the vector has to be the same too.
 """
@@ -16,15 +16,29 @@ STEP_TOLERANCE = 1e-5
 """The largest relative step that counts as none. float32's floor is 4e-8, and 1e-2 lets diverging runs pass."""
 CYCLE_TOLERANCE = 1e-3
 """A cycle closes to within this share of its smallest step. A damped oscillation doesn't."""
-N_MARKS = 4
+N_DIRECTIONS = 3
 MARK_ROUNDING = 1e-12
 """As a share of the norm, this is far more than a mark's error in float64."""
+DISTANCE_ROUNDING = 1e-3
+"""And this is far more than a distance's, as a share of it."""
 
 
-def marking_directions(width: int, device: torch.device) -> Tensor:
-    """(width, marks): the unit vectors along which a state's marks are taken."""
-    directions = np.random.RandomState(0).randn(width, N_MARKS)
-    return torch.from_numpy(directions / np.linalg.norm(directions, axis=0)).to(device)
+class Marker:
+    """Gives each vector a few marks. Two vectors are at least as far apart as any of their marks."""
+
+    def __init__(self, starts: Tensor) -> None:
+        self.starts = starts.double()
+        directions = np.random.RandomState(0).randn(starts.shape[1], N_DIRECTIONS)
+        self.directions = torch.from_numpy(directions / np.linalg.norm(directions, axis=0)).to(starts.device)
+
+    def __call__(self, vectors: Tensor, rows: Tensor) -> list[list[float]]:
+        """For vectors in float64, each of the path that began at its row of the starts."""
+        along = vectors @ self.directions
+        from_start = (vectors - self.starts[rows]).norm(dim=1, keepdim=True)
+        norms = vectors.norm(dim=1, keepdim=True)
+        # The first sorts the states. Each of its parts stays the same along some kind of path, but hardly all three.
+        blend = (along[:, :1] + from_start + 2 * norms) / 4
+        return torch.cat([blend, norms, from_start, along], dim=1).tolist()
 
 
 class Trail:
@@ -43,12 +57,12 @@ class Trail:
 
     def stays(self, new: Activation) -> bool:
         """Is the new state the last one again?"""
-        return new.moved <= self._tolerance(new) and _have_same_latents(self.path[-1], new)
+        return new.moved <= self._tolerance(new) and (new.repeats or new.step == 1)
 
     def near(self, new: Activation) -> list[Activation]:
         """The states that the new one may be a return to. No other can be."""
         farthest = min(self._tolerance(new), CYCLE_TOLERANCE * new.moved)
-        reach = 2 * farthest + MARK_ROUNDING * new.norm
+        reach = (1 + DISTANCE_ROUNDING) * farthest + MARK_ROUNDING * max(new.norm, self.path[0].norm)
         start = bisect_left(self.marks, new.marks[0] - reach)
         stop = bisect_right(self.marks, new.marks[0] + reach, start)
         if start == stop:
@@ -87,11 +101,7 @@ def note_returns(arrivals: Sequence[tuple[Trail, Activation]], history: History)
         trail.add(new)
 
 
-def _have_same_latents(old: Activation, new: Activation) -> bool:
-    return old.step == 0 or old.fingerprint == new.fingerprint  # The first state has none to compare.
-
-
 def _are_alike(old: Activation, new: Activation, reach: float) -> bool:
-    if not _have_same_latents(old, new):
+    if old.step > 0 and old.fingerprint != new.fingerprint:  # The first state has no latents to compare.
         return False
     return all(abs(mark - other) <= reach for mark, other in zip(old.marks, new.marks, strict=True))

@@ -93,14 +93,15 @@ def eigenvectors(apply: Callable[[Tensor], Tensor], vectors: Tensor) -> tuple[Te
     """
     basis, H = _arnoldi(apply, vectors, size=2)
     scale = torch.linalg.matrix_norm(H)
-    is_real = H[:, 1, 0] <= REAL_TOLERANCE * scale
-    mean = (H[:, 0, 0] + H[:, 1, 1]) / 2
-    discriminant = (H[:, 0, 0] - mean) ** 2 + H[:, 0, 1] * H[:, 1, 0]
-    is_pair = (discriminant < 0) & (H[:, 2, 1] <= PLANE_TOLERANCE * scale)
+    # Within the plane of the vector and its image, the map is [[a, b], [c, d]].
+    (a, b), (c, d), (_, out_of_plane) = H.permute(1, 2, 0)
+    is_real = c <= REAL_TOLERANCE * scale
+    discriminant = ((a - d) / 2) ** 2 + b * c
+    is_pair = (discriminant < 0) & (out_of_plane <= PLANE_TOLERANCE * scale)
 
-    of_pair = torch.complex(mean, (-discriminant).sqrt()).where(is_pair, torch.nan)
-    in_plane = (of_pair - H[:, 1, 1])[:, None] * basis[:, 0] + H[:, 1, 0, None] * basis[:, 1]
-    return of_pair.where(~is_real, H[:, 0, 0]), normalize(in_plane.where(~is_real[:, None], vectors))
+    of_pair = torch.complex((a + d) / 2, (-discriminant).sqrt()).where(is_pair, torch.nan)
+    in_plane = (of_pair - d)[:, None] * basis[:, 0] + c[:, None] * basis[:, 1]
+    return of_pair.where(~is_real, a), normalize(in_plane.where(~is_real[:, None], vectors))
 
 
 def _arnoldi(apply: Callable[[Tensor], Tensor], starts: Tensor, size: int = BASIS_SIZE) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,7 @@
 """The states of a recursion on activations. Their vectors stay on the device, and the host gets a few numbers."""
 
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,7 +15,7 @@ EARLIEST_REPEAT = 2
 """The first state has no latents, so step 1 can't repeat any."""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class Activation:
     """A state: the model's own activation, or a reconstruction of the state before. The first has no latents."""
 
@@ -23,7 +24,7 @@ class Activation:
     """Its vector's row in the `History`."""
     norm: float
     marks: Sequence[float]
-    """Its coordinates along a few fixed directions. Two states are at least as far apart as any of their marks."""
+    """What a `Marker` gives it."""
     moved: float = math.nan
     """Its distance from the state before."""
     size: int = 0
@@ -56,6 +57,8 @@ class History:
     def __init__(self, first: Tensor) -> None:
         self._room = first
         self._length = len(first)
+        self.most = sys.maxsize
+        """How many there can come to be. No room is made for more."""
 
     @property
     def vectors(self) -> Tensor:
@@ -70,7 +73,7 @@ class History:
         """Keep these vectors, and give their places."""
         places = range(self._length, self._length + len(vectors))
         if places.stop > len(self._room):
-            larger = self._room.new_empty(2 * places.start, self._room.shape[1])
+            larger = self._room.new_empty(min(2 * places.start, self.most), self._room.shape[1])
             larger[: places.start] = self.vectors
             self._room = larger
         self._room[places.start : places.stop] = vectors

@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from itertools import repeat
 
 import torch
 from torch import Tensor
 
 from fpray.families.sae.active_sets import VACANT, ActiveSets, compacted
 from fpray.families.sae.autoencoder import Autoencoder, SparseCode
-from fpray.families.sae.returns import Trail, marking_directions, note_returns
+from fpray.families.sae.returns import Marker, Trail, note_returns
 from fpray.families.sae.states import Activation, History
 from fpray.recursion.loop import System, Trace, recurse
 
@@ -29,7 +28,7 @@ class Reconstructing(System[Activation]):
         self.stored = stored
         self.device = z.device
         self.history = History(z)
-        self.directions = marking_directions(z.shape[1], z.device)
+        self.marker = Marker(z)
         self.first_norms = z.double().norm(dim=1)
 
         no_latents = torch.full((len(z), 1), VACANT, device=z.device)
@@ -38,12 +37,14 @@ class Reconstructing(System[Activation]):
         self.last_sets = ActiveSets.of(no_latents.clone())
         """Those of the last finite state of each row's path."""
 
-        marks = (z.double() @ self.directions).tolist()
-        self.starts = [Activation(0, row, norm, marks[row]) for row, norm in enumerate(self.first_norms.tolist())]
+        norms = self.first_norms.tolist()
+        marks = self.marker(z.double(), torch.arange(len(z), device=z.device))
+        self.starts = [Activation(step=0, place=row, norm=norms[row], marks=marks[row]) for row in range(len(z))]
         self.trails = [Trail(start) for start in self.starts]
 
     def run(self, max_steps: int) -> list[Trace[Activation]]:
         """The trace of each row."""
+        self.history.most = len(self.starts) * (1 + max_steps)
         return recurse(self, self.starts, max_steps)
 
     @torch.no_grad()
@@ -60,7 +61,7 @@ class Reconstructing(System[Activation]):
         if step == 1:
             self.first_sets = sets
 
-        following = self._measure(step, z, reconstruction, sets, previous_sets, self.first_sets[running])
+        following = self._measure(step, running, z, reconstruction, sets, previous_sets)
         self._store_latents(following, code)
         for before, new in zip(states, following, strict=True):
             _carry_on(before, new)
@@ -88,16 +89,31 @@ class Reconstructing(System[Activation]):
         return math.isfinite(path[-1].norm) and not path[-1].has_repeated
 
     def _measure(
-        self, step: int, z: Tensor, new: Tensor, sets: ActiveSets, previous_sets: ActiveSets, first_sets: ActiveSets
+        self, step: int, rows: Tensor, z: Tensor, new: Tensor, sets: ActiveSets, previous_sets: ActiveSets
     ) -> list[Activation]:
-        """The states that have the `new` vectors, which came from `z`."""
+        """The states of these rows that have the `new` vectors, which came from `z`."""
+        places = self.history.append(new)
         precise = new.double()
         norms, moves = torch.stack([precise.norm(dim=1), (precise - z).norm(dim=1)]).tolist()
-        marks = (precise @ self.directions).tolist()
-        counts = [sets.sizes(), previous_sets.shared_with(sets), first_sets.shared_with(sets), sets.fingerprints()]
-        places = self.history.append(new)
-        # The columns are in the order of the fields.
-        return list(map(Activation, repeat(step), places, norms, marks, moves, *torch.stack(counts).tolist()))
+        marks = self.marker(precise, rows)
+        shared = [previous_sets.shared_with(sets), self.first_sets[rows].shared_with(sets)]
+        with_previous, with_first, sizes, fingerprints = torch.stack(
+            [*shared, sets.sizes(), sets.fingerprints()]
+        ).tolist()
+        return [
+            Activation(
+                step=step,
+                place=place,
+                norm=norms[i],
+                marks=marks[i],
+                moved=moves[i],
+                size=sizes[i],
+                shared_with_previous=with_previous[i],
+                shared_with_first=with_first[i],
+                fingerprint=fingerprints[i],
+            )
+            for i, place in enumerate(places)
+        ]
 
     def _store_latents(self, states: Sequence[Activation], code: SparseCode) -> None:
         sizes = [state.size for state in states if state.size <= self.stored]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -67,12 +68,21 @@ def _radii_and_fixed_points(sae: Sae, sets: ActiveSets, sizes: Sequence[int]) ->
         A = V @ U
         radii[rows] = by_squaring(A).radii
         identity = torch.eye(A.shape[1], dtype=A.dtype, device=A.device)
-        codes, singularities = torch.linalg.solve_ex(identity - A, c[:, None], left=False)
+        codes, singularities = _solve(identity - A, c[:, None])
         points = (codes @ V)[:, 0] + sae.b_dec
         fixed_points[rows] = points.where(singularities[:, None] == 0, torch.nan)
     if large := large_maps(sae, sets, sizes):
         radii[large.rows] = large.leading().radii
     return radii, fixed_points
+
+
+def _solve(A: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
+    """Each x with x A = c, and for each a number that is 0 unless A is singular."""
+    if not A.is_cpu:
+        return torch.linalg.solve_ex(A, c, left=False)
+    # With several threads, MKL fails or hangs on a batch of matrices of more than about 150 rows.
+    solutions, singularities = zip(*map(partial(torch.linalg.solve_ex, left=False), A, c), strict=True)
+    return torch.stack(solutions), torch.stack(singularities)
 
 
 def _contraction_radii(sae: Sae, sets: ActiveSets, fixed_points: Tensor) -> Tensor:

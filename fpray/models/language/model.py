@@ -42,7 +42,7 @@ Output = TypeVar("Output")
 
 @dataclass
 class LanguageModel:
-    """It encodes prompts, generates greedily, and forms batches that fit into memory."""
+    """It encodes prompts, generates greedily, and forms batches of like length."""
 
     net: "PreTrainedModel"
     tokenizer: "PreTrainedTokenizerBase"

@@ -123,19 +123,21 @@ class PackedPatcher(Patcher):
         final_states = torch.cat(self.lm.in_batches(rows, PackedRow.size, self._run_late_blocks))
         are_finite = final_states.isfinite().all(1).cpu().numpy()
 
-        given = stop = 0
+        # The head takes several readings at once: all would be large, and one by one, slow.
+        waiting = range(0)
         for reading, its_states, pieces in zip(readings, states, pieces_by_reading, strict=True):
-            start = stop
-            stop += len(its_states) if pieces else 0
+            start = waiting.stop
+            stop = start + len(its_states) if pieces else start
             # One state that overflows poisons its neighbours, mask or no mask.
-            if not pieces or not are_finite[start:stop].all():
-                yield from self._run_head(final_states[given:start])
+            is_usable = bool(pieces) and are_finite[start:stop].all()
+            if is_usable:
+                waiting = range(waiting.start, stop)
+            if not is_usable or len(waiting) >= self.lm.logits_per_batch:
+                yield from self._run_head(final_states[waiting.start : waiting.stop])
+                waiting = range(stop, stop)
+            if not is_usable:
                 yield self._whole_passes(reading, its_states)
-                given = stop
-            elif stop - given >= self.lm.logits_per_batch:  # All at once they would be large, and one by one, slow.
-                yield from self._run_head(final_states[given:stop])
-                given = stop
-        yield from self._run_head(final_states[given:])
+        yield from self._run_head(final_states[waiting.start :])
 
     def losses(self, tokens: list[int], versions: Tensor) -> Tensor:
         (reading,) = self.read([tokens], LAST_TOKEN)

@@ -18,7 +18,7 @@ class CausalModel(Settings):
     revision: str | None = setting(None, identity=False)
     """A branch, tag or commit on the hub. The commit that it stands for is recorded and hashed."""
     dtype: Dtype | None = None
-    """By default the checkpoint's own on a GPU, and float32 on CPUs."""
+    """By default the checkpoint's own in a job for GPUs, and otherwise float32."""
     backend: Literal["transformers", "vllm"] = setting("transformers", identity="if changed")
 
     def idle_keys(self) -> dict[str, str]:

@@ -68,7 +68,15 @@ def slurm(tmp_path_factory):
 
 @pytest.mark.parametrize("n_nodes", [1, 2])
 def test_a_job_runs_on_all_its_nodes_and_leaves_no_process(slurm, tmp_path, n_nodes):
-    command = ["sbatch", "--wait", f"--nodes={n_nodes}", "--cpus-per-task=1", "--output=log", ROOT / "slurm.sh"]
+    command = [
+        "sbatch",
+        "--wait",
+        f"--nodes={n_nodes}",
+        "--cpus-per-task=1",
+        "--mem=8G",
+        "--output=log",
+        ROOT / "slurm.sh",
+    ]
     environment = slurm | {"RAY_TMPDIR": f"/tmp/slurm-{os.urandom(4).hex()}"}
     ended = subprocess.run([*command, "run", saved(JOB, tmp_path), "--out", "run"], cwd=tmp_path, env=environment)
     assert ended.returncode == 0, (tmp_path / "log").read_text()

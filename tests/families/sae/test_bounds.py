@@ -7,8 +7,10 @@ from safetensors.torch import save_file
 from support import DEMO, command, records, saved
 
 import fpray
+from fpray.families.sae.active_sets import ActiveSets
 from fpray.families.sae.autoencoder import Sae
 from fpray.families.sae.rows import SaeStep, SaeTrace
+from fpray.families.sae.theory import affine_reasons
 from fpray.runner.differences import first_difference
 
 COPIES = 20
@@ -70,6 +72,20 @@ def test_verify_passes_over_just_what_the_replay_leaves_out(row_type, replayed, 
     assert first_difference(row_type, [replayed | stored], [replayed]) is None
     small = replayed | {"final_size": 6, "size": 1, "latents": [2]}
     assert first_difference(row_type, [small | stored], [small]) is not None
+
+
+def test_a_batch_of_closed_forms_is_right_on_two_threads():
+    torch.manual_seed(0)
+    W_enc, W_dec = torch.randn(2, 200, 16) / 30
+    b_enc, zeros = torch.rand(200) + 1, torch.zeros(16)
+    sae = Sae(activation="relu", W_enc=W_enc, W_dec=W_dec, b_enc=b_enc, b_dec=zeros, shift=zeros)
+    torch.set_num_threads(2)
+    try:
+        all_reasons = affine_reasons(sae, ActiveSets.of(torch.arange(200).repeat(6, 1)), torch.zeros(6, 16))
+    finally:
+        torch.set_num_threads(1)
+    fixed_point = b_enc @ W_dec @ (torch.eye(16) - W_enc.T @ W_dec).inverse()
+    assert [reasons.closed_form_norm for reasons in all_reasons] == pytest.approx([float(fixed_point.norm())] * 6, 1e-4)
 
 
 def test_a_flooded_code_is_decoded_as_a_sparse_one_is(monkeypatch):

@@ -80,9 +80,17 @@ def test_the_outcomes_are_those_of_comparing_all_states():
     assert periods >= {None, 1, 2, 5, 21}
 
 
-@pytest.mark.parametrize("damping", [1, 0.999])
-def test_a_step_looks_at_next_to_no_earlier_state_however_long_the_trace(damping):
-    sae = Foreign(Linear(rotation(2**-0.5, 3**-0.5, 5**-0.5, damping=damping)))
+WIDE = 1024
+LONG = {
+    "turning": rotation(2**-0.5, 3**-0.5, 5**-0.5),
+    "spiralling": rotation(2**-0.5, 3**-0.5, 5**-0.5, damping=0.999),
+    "flipping as it drifts": np.diag([-1.0, 1 - 1e-5] * (WIDE // 2)),
+}
+
+
+@pytest.mark.parametrize("name", LONG)
+def test_a_step_looks_at_next_to_no_earlier_state_however_long_the_trace(name):
+    sae = Foreign(Linear(LONG[name]))
     with patch.object(returns, "_are_alike", wraps=returns._are_alike) as compared:
-        (trace,) = Reconstructing(sae, torch.ones(1, 6)).run(2000)
-    assert trace.n_steps == 2000 and compared.call_count < 2000
+        (trace,) = Reconstructing(sae, torch.ones(1, len(LONG[name]))).run(2000)
+    assert trace.n_steps == 2000 and compared.call_count < 5 * 2000
