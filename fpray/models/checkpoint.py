@@ -4,12 +4,12 @@ import getpass
 import hashlib
 import json
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from fpray.core.errors import JobError
 from fpray.core.work import beside_driver
@@ -80,6 +80,7 @@ class HubFiles:
         from huggingface_hub.utils import disable_progress_bars
 
         disable_progress_bars()
+        download: Callable[..., Any]
         download = partial(snapshot_download, self.repository, revision=self.revision, allow_patterns=list(patterns))
 
         def whole_folder() -> Path:

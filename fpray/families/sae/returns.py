@@ -23,7 +23,7 @@ DISTANCE_ROUNDING = 1e-3
 """And this is far more than a distance's, as a share of it."""
 
 
-class Marker:
+class StateMarker:
     """Gives each vector a few marks. Two vectors are at least as far apart as any of their marks."""
 
     def __init__(self, starts: Tensor) -> None:

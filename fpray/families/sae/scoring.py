@@ -28,7 +28,7 @@ class PromptPath(NamedTuple):
     answer_tokens: list[int]
 
 
-class Layout(NamedTuple):
+class FlatPaths(NamedTuple):
     """The states of some paths, one path after another. Each tensor has a row for each state."""
 
     places: Tensor
@@ -75,22 +75,22 @@ def score(patcher: Patching, paths: Sequence[PromptPath], vectors: Tensor) -> li
     if not paths:
         return []
     lm = patcher.lm
-    layout = Layout.of(paths, vectors.device)
-    is_in_range = (vectors.norm(dim=1) < largest_norm(lm))[layout.places]
-    harmless_vectors = vectors[layout.places.where(is_in_range, layout.places[layout.firsts])]
+    flat = FlatPaths.of(paths, vectors.device)
+    is_in_range = (vectors.norm(dim=1) < largest_norm(lm))[flat.places]
+    harmless_vectors = vectors[flat.places.where(is_in_range, flat.places[flat.firsts])]
     states = harmless_vectors.split([len(path.places) for path in paths])
 
-    pieces = []
+    pieces: list[Scores] = []
     start = 0
     for logits in patcher.logits([path.reading for path in paths], states):
-        pieces += _score_block(logits, start, layout)
+        pieces += _score_block(logits, start, flat)
         start += len(logits)
     scores = Scores(*map(torch.cat, zip(*pieces, strict=True)))
     return list(_steps(paths, scores._replace(are_sound=scores.are_sound & is_in_range), lm.vocabulary))
 
 
-def _score_block(logits: Tensor, start: int, layout: Layout) -> Iterator[Scores]:
-    """For the logits of some whole paths, which begin at position `start` of the layout."""
+def _score_block(logits: Tensor, start: int, flat: FlatPaths) -> Iterator[Scores]:
+    """For the logits of some whole paths, which begin at position `start` among the states."""
     block = logits.log_softmax(1)
     at_once = STATES_IN_CACHE if block.is_cpu else len(block)
     for offset in range(0, len(block), at_once):
@@ -103,9 +103,9 @@ def _score_block(logits: Tensor, start: int, layout: Layout) -> Iterator[Scores]
             are_sound=lowest.isfinite() & (lowest < top.values[:, 0]),
             top_tokens=top.indices,
             top_probabilities=top.values.exp(),
-            kl=_kl(block.index_select(0, layout.firsts[here] - start), log_p),
-            kl_final=_kl(block.index_select(0, layout.lasts[here] - start), log_p),
-            answer_ranks=_answer_ranks(log_p, top.indices, None if layout.answers is None else layout.answers[here]),
+            kl=_kl(block.index_select(0, flat.firsts[here] - start), log_p),
+            kl_final=_kl(block.index_select(0, flat.lasts[here] - start), log_p),
+            answer_ranks=_answer_ranks(log_p, top.indices, None if flat.answers is None else flat.answers[here]),
         )
 
 

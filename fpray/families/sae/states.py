@@ -24,7 +24,7 @@ class Activation:
     """Its vector's row in the `History`."""
     norm: float
     marks: Sequence[float]
-    """What a `Marker` gives it."""
+    """What a `StateMarker` gives it."""
     moved: float = math.nan
     """Its distance from the state before."""
     size: int = 0

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fpray.families.sae.active_sets import VACANT, ActiveSets, compacted
 from fpray.families.sae.autoencoder import Autoencoder, SparseCode
-from fpray.families.sae.returns import Marker, Trail, note_returns
+from fpray.families.sae.returns import StateMarker, Trail, note_returns
 from fpray.families.sae.states import Activation, History
 from fpray.recursion.loop import System, Trace, recurse
 
@@ -28,7 +28,7 @@ class Reconstructing(System[Activation]):
         self.stored = stored
         self.device = z.device
         self.history = History(z)
-        self.marker = Marker(z)
+        self.marker = StateMarker(z)
         self.first_norms = z.double().norm(dim=1)
 
         no_latents = torch.full((len(z), 1), VACANT, device=z.device)
