@@ -7,7 +7,7 @@ they are made small here: the blocks and the output layer have a low rank, and t
 """
 
 import argparse
-import ctypes
+import os
 import sys
 import time
 from pathlib import Path
@@ -18,24 +18,15 @@ from shards import sae_worker
 
 from fpray.cli.output import write
 from fpray.families.sae.plan import shard_on_gpu
-from fpray.models.device import M_TRIM_THRESHOLD
 from fpray.models.language.model import LanguageModel
 
 sys.path.append(str(Path(__file__).parents[2] / "tests" / "gpu"))
 from second_device import NAME, USAGE
 
-M_MMAP_MAX = -4
 AIMED_AT = "TopK, 30 steps"
 """The aim is 1 ms a prompt, and as many waits as a small shard has."""
 LATENTS = 4096
 COLUMNS = ["SAE", "prompts", "states", "last latents", "host ms", "kernels", "waits", "tables MB", "device GB"]
-
-
-def keep_all_memory():
-    """As a GPU's allocator does. To give the device's memory back to the system would count as the host's time."""
-    libc = ctypes.CDLL(None)
-    libc.mallopt(M_MMAP_MAX, 0)
-    libc.mallopt(M_TRIM_THRESHOLD, -1)
 
 
 def thin_llama():
@@ -69,8 +60,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", choices=shapes.CASES, nargs="+", default=list(shapes.CASES))
     arguments = parser.parse_args()
+    if "THP_MEM_ALLOC_ENABLE" not in os.environ:
+        # With huge pages, the kernels spend far less time on being given their memory. Torch reads this as it starts.
+        os.execve(sys.executable, sys.orig_argv, os.environ | {"THP_MEM_ALLOC_ENABLE": "1"})
     torch.set_num_threads(1)  # Threads that wait for work would take the host's core.
-    keep_all_memory()
     lm = thin_llama()
     rows = []
     for title in arguments.only:
@@ -80,6 +73,7 @@ def main():
         size = shard_on_gpu(max_steps)
         counts = [size // 8, size] if title == AIMED_AT else [size]
         rows += [[title, *measure(work, shapes.questions(count))] for count in counts]
+        print(f"{title}: {rows[-1][COLUMNS.index('host ms')]} ms a prompt", file=sys.stderr)
     write(COLUMNS, rows)
 
 

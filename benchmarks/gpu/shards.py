@@ -6,6 +6,7 @@ from fpray.families import family
 from fpray.families.sae.tracer import SaeTracer
 from fpray.job.experiment import Experiment
 from fpray.job.file import load_for_objects
+from fpray.models.device import prepare
 from fpray.runner.tabulate import tabulator_for
 
 
@@ -20,6 +21,7 @@ def sae_worker(lm, sae, module, max_steps):
     explainer = {"module": module, "min_explained_variance": "any"}
     job = load_for_objects("sae", {"explainer": explainer, "controls": [], "max_steps": max_steps}, None, {})
     plan = family("sae").plan_objects(job, (lm.net, lm.tokenizer, Unused()), ["-"], None)
+    prepare(lm.device.type)
     tracer = SaeTracer(lm, sae, job, job.properties)
     tabulator = tabulator_for(Experiment(plan))
     # As a worker does when it loads a model.

@@ -18,7 +18,7 @@ from fpray.models.language.model import LanguageModel
 WIDTH = 64
 PROMPTS = 16
 STEPS = (500, 5000)
-REPEATS = 3
+REPEATS = 5
 
 
 class Turning:

@@ -19,7 +19,6 @@ from fpray.core.gpus import name_of, working_gpu
 from fpray.families.sae.plan import shard_on_gpu
 from fpray.job.experiment import plan_run
 from fpray.job.file import load
-from fpray.models.device import prepare
 from fpray.models.language.model import LanguageModel
 from fpray.runner.tabulate import tabulator_for
 
@@ -72,7 +71,6 @@ def explainers(device, is_small):
 
 
 def saes(device, is_small):
-    prepare(device)
     with torch.device(device):
         net = shapes.thin_llama(num_hidden_layers=2) if is_small else shapes.random_llama()
     lm = LanguageModel(net, shapes.tokenizer())

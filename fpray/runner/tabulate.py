@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from fpray.analysis.connection import shared_columns
@@ -89,7 +90,11 @@ class Tabulator:
         for name, rows in by_table.items():
             for cells in rows:
                 cells["experiment"] = self.experiment_id
-            tables[name] = pa.Table.from_pylist(rows, self.destinations[name].schema)
+            schema = self.destinations[name].schema
+            columns = [
+                _column([cells.get(field) for cells in rows], schema.field(field).type) for field in schema.names
+            ]
+            tables[name] = pa.table(columns, schema=schema)
         return tables
 
 
@@ -155,6 +160,16 @@ def tabulator_for(experiment: Experiment[RunPlan]) -> Tabulator:
     control_columns = {"input_id": int, "control": str} | trace_columns | controls.columns
     destinations[controls.name] = Destination(stored_schema(control_columns), traces.known | controls.known)
     return TraceTabulator(experiment.id, destinations, data_columns)
+
+
+def _column(cells: list[Any], its_type: pa.DataType) -> pa.Array:
+    """Arrays are joined in one step. Arrow would take them one by one, and move what it has again and again."""
+    arrays = [cell for cell in cells if cell is not None] if pa.types.is_list(its_type) else []
+    if not arrays or not all(isinstance(array, np.ndarray) for array in arrays):
+        return pa.array(cells, its_type)
+    offsets = pa.array(np.cumsum([0, *(0 if cell is None else len(cell) for cell in cells)]), pa.int32())
+    items = pa.array(np.concatenate(arrays), its_type.value_type)
+    return pa.ListArray.from_arrays(offsets, items, its_type, mask=pa.array([cell is None for cell in cells]))
 
 
 def _destination(table: Table, columns: Columns) -> Destination:

@@ -73,8 +73,11 @@ class Usage:
         self.held_bytes += n_bytes
         self.peak_bytes = max(self.peak_bytes, self.held_bytes)
 
-    def free(self, n_bytes):
-        self.held_bytes -= n_bytes
+    def free(self, held):
+        """A GPU's allocator would keep the memory, so the time that it takes to give it back is not the host's."""
+        began = time.perf_counter()
+        self.held_bytes -= held.pop().nbytes()
+        self.seconds += time.perf_counter() - began
 
     def note_wait(self, kind):
         frame = sys._getframe()
@@ -117,9 +120,9 @@ def point(tensor, host):
     """Make the device's `tensor` an alias of the CPU's tensor `host`."""
     memory = host.untyped_storage()
     USAGE.allocate(memory.nbytes())
-    weakref.finalize(memory, USAGE.free, memory.nbytes())
     storage = torch._C._construct_storage_from_data_pointer(memory.data_ptr(), torch.device(NAME, 0), memory.nbytes())
-    storage.host = memory  # This keeps the memory alive, as torch preserves a storage's Python object.
+    storage.host = [memory]  # This keeps the memory alive, as torch preserves a storage's Python object.
+    weakref.finalize(storage, USAGE.free, storage.host)
     layout = (host.storage_offset(), host.shape, host.stride())
     aten.set_.source_Storage_storage_offset.redispatch(CPU_KEYS, tensor, storage, *layout)
     return tensor
@@ -133,7 +136,7 @@ def on_host(tensor):
     if tensor.numel() == 0:
         return torch.empty(tensor.shape, dtype=tensor.dtype)
     layout = (tensor.storage_offset(), tensor.shape, tensor.stride())
-    return torch.empty(0, dtype=tensor.dtype).set_(tensor.untyped_storage().host, *layout)
+    return torch.empty(0, dtype=tensor.dtype).set_(tensor.untyped_storage().host[0], *layout)
 
 
 def check(operation, arguments):
@@ -224,10 +227,11 @@ def kernel_for(operation, is_view):
     is_launched = not is_view and not operation._schema.name.startswith("aten::empty")
 
     def kernel(*args, **kwargs):
+        seconds_before = USAGE.seconds
         began = time.perf_counter()
         # A view touches no data, so the CPU's kernel serves as it is.
         result = operation.redispatch(CPU_KEYS, *args, **kwargs) if is_view else run(operation, *args, **kwargs)
-        USAGE.seconds += time.perf_counter() - began
+        USAGE.seconds = seconds_before + time.perf_counter() - began
         USAGE.kernels += is_launched
         return result
 
@@ -252,7 +256,7 @@ def clone_storage(storage, clone=torch.UntypedStorage.clone):
     """The device has no allocator, so the clone that `deepcopy` makes would crash the process."""
     if storage.device.type != NAME:
         return clone(storage)
-    return on_device(torch.empty(0, dtype=torch.uint8).set_(clone(storage.host))).untyped_storage()
+    return on_device(torch.empty(0, dtype=torch.uint8).set_(clone(storage.host[0]))).untyped_storage()
 
 
 backend_registration._setup_privateuseone_for_python_backend(NAME, Module())

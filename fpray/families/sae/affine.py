@@ -18,7 +18,7 @@ from fpray.families.sae.spectra import Leading, by_arnoldi, by_squaring, irregul
 from fpray.models.linear import dense
 
 NUMBERS_ON_CPU = 1 << 18
-NUMBERS_ON_GPU = 1 << 26
+NUMBERS_ON_GPU = 1 << 27
 """How many numbers the U of a group of small maps may have."""
 ALL = slice(None)
 

@@ -1,6 +1,6 @@
 """From a text to the tokens that an SAE experiment's model reads."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import takewhile
 
 from fpray.core.work import Failure, InputRow
@@ -21,11 +21,17 @@ class TextEncoder:
 
     def whole(self, text: str | None) -> list[int] | Failure:
         """All its tokens, however many."""
-        if failure := unreadable(text):
-            return failure
-        assert text is not None
-        tokens = self.chat.tokens(Turn(text)) if self.chat else self.lm.tokens(text, self.settings.prepend_bos)
-        return tokens or Failure("the prompt has no tokens")
+        (tokens,) = self._whole_of_each([text])
+        return tokens
+
+    def _whole_of_each(self, texts: Sequence[str | None]) -> list[list[int] | Failure]:
+        failures = [unreadable(text) for text in texts]
+        readable = [text or "" for text, failure in zip(texts, failures, strict=True) if not failure]
+        if self.chat:
+            encoded = iter([self.chat.tokens(Turn(text)) for text in readable])
+        else:
+            encoded = iter(self.lm.tokens_of_each(readable, self.settings.prepend_bos))
+        return [failure or next(encoded) or Failure("the prompt has no tokens") for failure in failures]
 
     def n_shared(self, tokens: list[int]) -> int:
         """How many of a text's first tokens are the chat template's, and so have the same activations in every text."""
@@ -35,8 +41,14 @@ class TextEncoder:
         return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
 
     def prompt(self, text: str | None) -> list[int] | Failure:
-        """The same, if the model can read them and they include the job's position."""
-        tokens = self.whole(text)
+        """All its tokens, if the model can read them and they include the job's position."""
+        return self._as_prompt(self.whole(text))
+
+    def prompts(self, texts: Sequence[str | None]) -> list[list[int] | Failure]:
+        """The same for each of these."""
+        return [self._as_prompt(tokens) for tokens in self._whole_of_each(texts)]
+
+    def _as_prompt(self, tokens: list[int] | Failure) -> list[int] | Failure:
         if isinstance(tokens, Failure):
             return tokens
         position = self.settings.position

@@ -33,7 +33,7 @@ def read_prompts(
 ) -> dict[int, ReadInput | Failure]:
     """Each prompt's activation at this position, by its id."""
     lm = patcher.lm
-    encoded = {row.id: encoder.prompt(row.input) for row in shard}
+    encoded = dict(zip([row.id for row in shard], encoder.prompts([row.input for row in shard]), strict=True))
     starts: dict[int, ReadInput | Failure] = {
         key: found for key, found in encoded.items() if isinstance(found, Failure)
     }

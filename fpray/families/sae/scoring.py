@@ -16,6 +16,7 @@ OVERFLOW = 1e19
 """From this norm on, a layer norm's squares overflow float32, and what comes out only looks like logits."""
 STATES_IN_CACHE = 8
 """A CPU scores so many at a time, whose logits then stay in its cache."""
+STATES_ON_GPU = 512
 
 
 class PromptPath(NamedTuple):
@@ -89,10 +90,11 @@ def score(patcher: Patching, paths: Sequence[PromptPath], vectors: Tensor) -> li
     return list(_steps(paths, scores._replace(are_sound=scores.are_sound & is_in_range), lm.vocabulary))
 
 
-def _score_block(logits: Tensor, start: int, flat: FlatPaths) -> Iterator[Scores]:
+def _score_block(block: Tensor, start: int, flat: FlatPaths) -> Iterator[Scores]:
     """For the logits of some whole paths, which begin at position `start` among the states."""
-    block = logits.log_softmax(1)
-    at_once = STATES_IN_CACHE if block.is_cpu else len(block)
+    at_once = STATES_IN_CACHE if block.is_cpu else STATES_ON_GPU
+    for logits in block.split(at_once):  # In place, as a long path's logits take gigabytes.
+        logits.copy_(logits.log_softmax(1))
     for offset in range(0, len(block), at_once):
         log_p = block[offset : offset + at_once]
         here = slice(start + offset, start + offset + len(log_p))

@@ -73,7 +73,7 @@ class LanguageModel:
         """That of its activations."""
         return self.net.dtype
 
-    @property
+    @cached_property
     def context(self) -> int | None:
         """The most tokens that it can read."""
         return context_of(self.net)
@@ -140,20 +140,28 @@ class LanguageModel:
 
     def tokens(self, text: str, prepend_bos: bool | None) -> list[int]:
         """If `prepend_bos` is None, the tokenizer adds its usual special tokens. No text gets a second BOS."""
-        tokens = self._with_special_tokens(text, prepend_bos)
-        return tokens[1:] if self.brings_the_bos(text, prepend_bos) else tokens
+        (tokens,) = self.tokens_of_each([text], prepend_bos)
+        return tokens
+
+    def tokens_of_each(self, texts: list[str], prepend_bos: bool | None) -> list[list[int]]:
+        """The same for several texts, in one call to the tokenizer."""
+        pairs = zip(texts, self._with_special_tokens(texts, prepend_bos), strict=True)
+        return [tokens[1:] if self.brings_the_bos(text, prepend_bos) else tokens for text, tokens in pairs]
 
     def brings_the_bos(self, text: str, prepend_bos: bool | None) -> bool:
         """Does the text itself start with the BOS that it would be given?"""
         spelt = self.tokenizer.bos_token or self.tokenizer.eos_token
         if not spelt or not text.startswith(spelt):
             return False
-        with_only_its_own = self._with_special_tokens(spelt, prepend_bos)
+        (with_only_its_own,) = self._with_special_tokens([spelt], prepend_bos)
         return with_only_its_own[:2] == [self.first_token] * 2
 
-    def _with_special_tokens(self, text: str, prepend_bos: bool | None) -> list[int]:
-        encoded = self.tokenizer(text, add_special_tokens=prepend_bos is None, truncation=False, verbose=False)
-        return [self.first_token, *encoded["input_ids"]] if prepend_bos else encoded["input_ids"]
+    def _with_special_tokens(self, texts: list[str], prepend_bos: bool | None) -> list[list[int]]:
+        if not texts:
+            return []
+        encoded = self.tokenizer(texts, add_special_tokens=prepend_bos is None, truncation=False, verbose=False)
+        lead = [self.first_token] if prepend_bos else []
+        return [lead + tokens for tokens in encoded["input_ids"]]
 
     def readable(self, tokens: list[int]) -> list[int] | Failure:
         """The tokens, unless they are none or too many."""

@@ -4,6 +4,7 @@ import gc
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
@@ -48,7 +49,7 @@ class Vllm(LanguageModel):
         dtype: torch.dtype = getattr(torch, self.engine_dtype)
         return dtype
 
-    @property
+    @cached_property
     def context(self) -> int:
         # The token that it writes needs a place too.
         return vllm_internals.most_tokens(self.engine) - 1
