@@ -60,7 +60,7 @@ class Scheduler:
         self.progress_queue: Queue | None = None
         self.a_worker_has_read = False
         self.with_split_shards: set[str] = set()
-        """The keys of the work of which the user has been told that."""
+        """The keys of the work of which a shard has been split. The user is told once."""
 
         self.pool: WorkerPool
         self.queue: ShardQueue

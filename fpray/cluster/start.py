@@ -128,6 +128,7 @@ def _init(address: str | None, cpus: int | None) -> None:
                 ray.init(
                     "local",
                     num_cpus=cpus or _affordable_cores(),
+                    num_gpus=0 if sys.platform == "darwin" else None,  # Ray counts Apple's, which have no float64.
                     include_dashboard=False,
                     logging_level=logging.ERROR,
                     log_to_driver=False,

@@ -134,7 +134,7 @@ def _worker_of_this_process() -> Worker:
 
 @cache
 def _given_gpu() -> str:
-    """On one thread of a CPU the work would go on too, at a thousandth of the speed that is being paid for."""
+    """The work must not go on without it, on one thread of a CPU, while the GPU is paid for."""
     try:
         return working_gpu()
     except RunError as error:

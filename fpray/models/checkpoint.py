@@ -4,7 +4,7 @@ import getpass
 import hashlib
 import json
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -80,8 +80,9 @@ class HubFiles:
         from huggingface_hub.utils import disable_progress_bars
 
         disable_progress_bars()
-        download: Callable[..., Any]
-        download = partial(snapshot_download, self.repository, revision=self.revision, allow_patterns=list(patterns))
+
+        def download(**options: Any) -> Any:
+            return snapshot_download(self.repository, revision=self.revision, allow_patterns=list(patterns), **options)
 
         def whole_folder() -> Path:
             # Where the hub gives no list of the files, the client returns whatever is cached. A dry run raises instead.

@@ -24,7 +24,10 @@ def ray_part(name):
 @pytest.mark.parametrize(
     "name",
     [
+        "ray._private.node:Node.get_gcs_client",
+        "ray._private.node:Node.get_logs_dir_path",
         "ray._private.node:Node.start_api_server",
+        "ray._private.ray_constants:MONITOR_LOG_FILE_NAME",
         "ray._private.ray_constants:ENABLE_RAY_CLUSTER",
         "ray._private.utils:get_num_cpus",
         "ray._private.worker:print_to_stdstream",

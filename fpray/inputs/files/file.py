@@ -58,7 +58,11 @@ class File:
 
     def check(self) -> None:
         """Ends the run if the file is no longer this version."""
-        if File.at(self.path) != self:
+        try:
+            at_present = File.at(self.path)
+        except PermissionError as error:  # It is this machine that the store refuses, and no fault of the file.
+            raise RunError(f"{self.path} can't be reached: {error}") from error
+        if at_present != self:
             raise RunError(f"{self.path} changed while the run was reading it. Run the job again.")
 
     def open(self) -> BinaryIO:
