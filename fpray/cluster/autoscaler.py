@@ -20,19 +20,22 @@ class AutoscalerWatch:
         self.reported: str | None = None
 
     def reason(self) -> str | None:
-        """A sentence on the last failure to add a node, or None if there has been none."""
+        """What it has to say, in sentences, or None if it has nothing."""
         self._read_log()
         state = ray_internals.autoscalers_state()
         # A failure is reported only until the next attempt, so the last one is remembered.
         for failure in state.failed_instance_requests:
             self.reported = failure.reason
+
+        # They are about the whole cluster, so any of them may be the one that concerns this run.
+        sentences = []
         if failure := self.logged or self.reported:
-            return f"The autoscaler says: {failure[:LONGEST_REASON].rstrip(' .:')}."
+            sentences.append(f"The autoscaler says: {failure[:LONGEST_REASON].rstrip(' .:')}.")
+        elif state.pending_instance_requests or state.pending_instances:
+            sentences.append("The autoscaler is starting a node.")
         if state.infeasible_resource_requests:
-            return "The autoscaler has no type of node that is large enough and below its limit."
-        if state.pending_instance_requests or state.pending_instances:
-            return "The autoscaler is starting a node."
-        return None
+            sentences.append("The autoscaler has no type of node that is large enough and below its limit.")
+        return " ".join(sentences) or None
 
     def _read_log(self) -> None:
         if not self.log.is_file():
