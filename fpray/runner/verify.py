@@ -28,7 +28,7 @@ from fpray.runner.differences import first_difference
 from fpray.runner.options import Options
 from fpray.runner.progress import Meter
 from fpray.runner.remeasure import remeasure
-from fpray.runner.shards import cores_for
+from fpray.runner.shards import cores_for, shards
 from fpray.runner.tabulate import tabulator_for
 from fpray.store.folder import Folder
 from fpray.store.manifest import Manifest
@@ -120,7 +120,7 @@ def _sample_of_committed(manifest: Manifest, experiment_id: str, sample: int | N
 
 
 def _in_shards(ids: list[int], shard_size: int) -> Batches:
-    return [ids[start : start + shard_size] for start in range(0, len(ids), shard_size)]
+    return [ids[places.start : places.stop] for places in shards([range(len(ids))], shard_size)]
 
 
 def _try_again_among_neighbours(

@@ -61,8 +61,7 @@ class Trail:
 
     def near(self, new: Activation) -> list[Activation]:
         """The states that the new one may be a return to. No other can be."""
-        farthest = min(self._tolerance(new), CYCLE_TOLERANCE * new.moved)
-        reach = (1 + DISTANCE_ROUNDING) * farthest + MARK_ROUNDING * max(new.norm, self.path[0].norm)
+        reach = (1 + DISTANCE_ROUNDING) * self._widest_gap(new) + MARK_ROUNDING * max(new.norm, self.path[0].norm)
         start = bisect_left(self.marks, new.marks[0] - reach)
         stop = bisect_right(self.marks, new.marks[0] + reach, start)
         if start == stop:
@@ -71,9 +70,13 @@ class Trail:
 
     def closes(self, old: Activation, new: Activation, distance: float) -> bool:
         """Does the new state, at this distance from the old one, close a cycle?"""
-        if distance > min(self._tolerance(new), CYCLE_TOLERANCE * new.moved):
+        if distance > self._widest_gap(new):
             return False
         return all(distance <= CYCLE_TOLERANCE * state.moved for state in self.path[old.step + 1 :])
+
+    def _widest_gap(self, new: Activation) -> float:
+        """How far the new state may be from one that it returns to."""
+        return min(self._tolerance(new), CYCLE_TOLERANCE * new.moved)
 
     def _tolerance(self, new: Activation) -> float:
         # Relative to the first norm too, or a decay to zero would never end.

@@ -73,8 +73,6 @@ def largest_norm(lm: LanguageModel) -> float:
 @torch.no_grad()
 def score(patcher: Patching, paths: Sequence[PromptPath], vectors: Tensor) -> list[list[SaeStep]]:
     """For each path, a step for each state, with the columns that come from the logits."""
-    if not paths:
-        return []
     lm = patcher.lm
     flat = FlatPaths.of(paths, vectors.device)
     is_in_range = (vectors.norm(dim=1) < largest_norm(lm))[flat.places]
